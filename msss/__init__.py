@@ -1,0 +1,51 @@
+"""Complete maps with honest uncertainty from big, gappy satellite fields."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from msss import priors, scores
+    from msss.errors import InputError
+    from msss.estimator import MSSS
+    from msss.io import read
+    from msss.io.model_file import load
+    from msss.pipeline.fill import fill
+    from msss.selection import GLMSelector, HingeBasis, LinearSelector
+
+__version__ = "0.1.0"
+__all__ = [
+    "MSSS",
+    "GLMSelector",
+    "HingeBasis",
+    "InputError",
+    "LinearSelector",
+    "fill",
+    "load",
+    "priors",
+    "read",
+    "scores",
+]
+
+# Names load on first use, so that `msss --help` does not wait for numba and xarray.
+_HOMES = {
+    "MSSS": "msss.estimator",
+    "GLMSelector": "msss.selection",
+    "HingeBasis": "msss.selection",
+    "InputError": "msss.errors",
+    "LinearSelector": "msss.selection",
+    "fill": "msss.pipeline.fill",
+    "load": "msss.io.model_file",
+    "read": "msss.io",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name in __all__:
+        return import_module(f"msss.{name}")
+    raise AttributeError(f"module 'msss' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,84 @@
+"""Where dask tasks run: on the active cluster if there is one, otherwise on local threads."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+import dask
+import dask.threaded
+from threadpoolctl import ThreadpoolController
+
+Result = TypeVar("Result")
+
+_serial = ContextVar("serial", default=False)
+_blas_lock = threading.Lock()
+_blas_holders: list[Any] = []
+
+
+@contextmanager
+def serial() -> Iterator[None]:
+    """Run this thread's nested work in the thread itself, for code that is already a task."""
+    token = _serial.set(True)
+    try:
+        with one_blas_thread():
+            yield
+    finally:
+        _serial.reset(token)
+
+
+def active_client() -> Any:
+    """Return the `dask.distributed` client that tasks would go to, or None."""
+    if _serial.get() or "distributed" not in sys.modules:
+        return None
+    owner = getattr(dask.base.get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+def compute(*collections: Any) -> tuple[Any, ...]:
+    """Compute dask collections, as `dask.compute` does, honouring `serial`."""
+    with one_blas_thread():
+        return dask.compute(*collections, scheduler="synchronous" if _serial.get() else None)
+
+
+def persist(*collections: Any) -> tuple[Any, ...]:
+    """Compute dask collections and leave the results where they were made."""
+    with one_blas_thread():
+        return dask.persist(*collections, scheduler="synchronous" if _serial.get() else None)
+
+
+def map_threads(function: Callable[..., Result], items: Iterable[Any]) -> list[Result]:
+    """Apply `function` to items that live in this process, on dask's local threads."""
+    items = list(items)
+    if len(items) < 2 or _serial.get():
+        return [function(item) for item in items]
+    graph = {("item", i): (lambda item=item: function(item),) for i, item in enumerate(items)}
+    with one_blas_thread():
+        return list(dask.threaded.get(graph, list(graph)))
+
+
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads the BLAS that the controller must find)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS serial while tasks supply the parallelism, so sums never depend on core count."""
+    # The limit is process-wide: the first thread in sets it and the last one out lifts it.
+    with _blas_lock:
+        _blas_holders.append(
+            _blas_holders[0] if _blas_holders else _blas_libraries().limit(limits=1)
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limiter = _blas_holders.pop()
+            if not _blas_holders:
+                limiter.restore_original_limits()
