@@ -1,0 +1,58 @@
+"""Priors as named records of options, which configs and model files can spell as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from math import inf
+from numbers import Real
+from typing import Any, ClassVar, TypeVar
+
+from msss.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True)
+class Named:
+    """A prior with a name and options."""
+
+    name: ClassVar[str]
+
+    def spec(self) -> dict[str, Any]:
+        """Return the name and options as plain data, from which the prior can be made again."""
+        return {"name": self.name, **asdict(self)}
+
+    def _require(self, option: str, above: float = -inf, below: float = inf) -> None:
+        value = check_number(
+            f"{option} of the {self.name} prior", getattr(self, option), above, below
+        )
+        object.__setattr__(self, option, value)
+
+
+Prior = TypeVar("Prior", bound=Named)
+
+
+def check_number(what: str, value: Any, above: float = -inf, below: float = inf) -> float:
+    """Return `value` as a float, refusing anything that is not strictly between the limits."""
+    if isinstance(value, Real) and not isinstance(value, bool) and above < float(value) < below:
+        return float(value)
+    limits = [f" above {above:g}"] * (above > -inf) + [f" below {below:g}"] * (below < inf)
+    raise InputError(f"{what} must be a finite number{' and'.join(limits)}, not {value!r}.")
+
+
+def build(kind: str, known: Mapping[str, type[Prior]], spec: Any, options: dict[str, Any]) -> Prior:
+    """Make the prior that a name, or a mapping with a name and options, describes."""
+    if isinstance(spec, Mapping):
+        options = {**spec, **options}
+        if "name" not in options:
+            raise InputError(
+                f"The {kind} {dict(spec)} needs a name. Choose from: {', '.join(known)}."
+            )
+        spec = options.pop("name")
+    name = str(spec).strip().casefold().replace("_", "-")
+    if name not in known:
+        raise unknown_name(kind, spec, known)
+    accepted = [field.name for field in fields(known[name])]
+    for option in options:
+        if not accepted:
+            raise InputError(f"The {name} prior takes no options. Remove {option!r}.")
+        if option not in accepted:
+            raise unknown_name(f"{name} option", option, accepted)
+    return known[name](**options)
