@@ -142,12 +142,13 @@ def integrate(family: int, table: np.ndarray, agreement: float) -> np.ndarray:
         _tail(family, model, peak, 0.0, step, negligible, sums)
         _tail(family, model, peak, -step, -step, negligible, sums)
         for _ in range(_MAX_HALVINGS):
-            # Two estimates of one sum can agree by accident; those of two sums do not.
-            mass, moment = 2 * sums[0], 2 * sums[3]
+            # Two estimates of one sum can agree by accident; those of three sums do not.
+            mass, sum_u, sum_t = 2 * sums[0], 2 * sums[1], 2 * sums[3]
             _tail(family, model, peak, step / 2, step, negligible, sums)
             _tail(family, model, peak, -step / 2, -step, negligible, sums)
             step /= 2
-            if max(abs(sums[0] - mass), abs(sums[3] - moment)) < agreement * mass:
+            change = max(abs(sums[0] - mass), abs(sums[1] - sum_u), abs(sums[3] - sum_t))
+            if change < agreement * mass:
                 break
         out[0, i] = _log_constant(family, model) + peak[1] + math.log(sums[0] * step * peak[2])
         out[1, i] = sums[1] / sums[0]
