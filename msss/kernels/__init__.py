@@ -1,0 +1,1 @@
+"""Kernels on the knot lattice, points sorted by cell, and sums of kernel products over them."""

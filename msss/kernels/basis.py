@@ -1,0 +1,317 @@
+"""Compiled sums of kernel values over points.
+
+Knots come as `Lattice.discs` and the kernel as `Lattice.profile`. A packed matrix holds its upper
+triangle row by row. These kernels share a file because numba's cache does not notice when a
+callee in another file changes.
+"""
+
+import numpy as np
+
+from msss.compiled import simd_kernel
+from msss.kernels.blas import LOWER, PLAIN, RIGHT, TRANSPOSED, dgemm, dsyrk, dtrmm
+
+Profile = tuple[bool, float]
+
+# Consecutive points share most of their knots, so a run of them makes one small dense matrix.
+RUN = 64
+
+
+@simd_kernel
+def apply_profile(values: np.ndarray, profile: Profile) -> None:
+    """Turn squared distances, in squared radii, into kernel values, in place."""
+    wendland, nu = profile
+    if wendland:
+        for i in range(len(values)):
+            distance = np.sqrt(values[i])
+            rest = max(1.0 - distance, 0.0)
+            power = (rest * rest) * (rest * rest) if nu == 2.0 else rest ** (nu + 2.0)
+            values[i] = power * ((nu + 2.0) * distance + 1.0)
+    elif nu == 1.0:
+        for i in range(len(values)):
+            values[i] = max(1.0 - values[i], 0.0)
+    elif nu == 2.0:
+        for i in range(len(values)):
+            rest = max(1.0 - values[i], 0.0)
+            values[i] = rest * rest
+    else:
+        for i in range(len(values)):
+            values[i] = (1.0 - values[i]) ** nu if values[i] < 1.0 else 0.0
+
+
+@simd_kernel
+def _design(
+    places: np.ndarray,
+    columns: np.ndarray,
+    start: int,
+    count: int,
+    discs: np.ndarray,
+    profile: Profile,
+    chosen: np.ndarray,
+    design: np.ndarray,
+) -> int:
+    """Fill `design`, a row of `count` for each knot that meets a run and then each column."""
+    xs, ys = places[0, start : start + count], places[1, start : start + count]
+    west, east, south, north = xs[0], xs[0], ys[0], ys[0]
+    for i in range(count):
+        west, east = min(west, xs[i]), max(east, xs[i])
+        south, north = min(south, ys[i]), max(north, ys[i])
+    size = 0
+    for knot in range(discs.shape[1]):
+        x, y, scale = discs[0, knot], discs[1, knot], discs[2, knot]
+        gap_x, gap_y = max(west - x, x - east, 0.0), max(south - y, y - north, 0.0)
+        if (gap_x * gap_x + gap_y * gap_y) * scale >= 1.0:
+            continue
+        row = design[size * count : (size + 1) * count]
+        inside = 0
+        for i in range(count):
+            distance = ((xs[i] - x) ** 2 + (ys[i] - y) ** 2) * scale
+            row[i] = distance
+            inside += distance < 1.0
+        if inside:
+            chosen[size] = knot
+            size += 1
+    apply_profile(design[: size * count], profile)
+    for column in range(len(columns)):
+        for i in range(count):
+            design[size * count + i] = columns[column, start + i]
+        chosen[size] = discs.shape[1] + column
+        size += 1
+    return size
+
+
+@simd_kernel
+def packed_row(row: int, size: int) -> int:
+    """Return the offset at which adding a column index, `row` or more, finds a packed entry."""
+    return row * size - row * (row + 1) // 2
+
+
+@simd_kernel
+def packed_gram(
+    places: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    first: int,
+    stop: int,
+    discs: np.ndarray,
+    profile: Profile,
+) -> np.ndarray:
+    """Return packed Z'WZ over a slice of points, where Z is the knots' kernels, then `columns`."""
+    total = discs.shape[1] + len(columns)
+    gram = np.zeros(total * (total + 1) // 2)
+    chosen, design = np.empty(total, np.uint32), np.empty(total * RUN)
+    block, roots = np.empty(total * total if stop > first else 0), np.empty(RUN)
+    for start in range(first, stop, RUN):
+        count = min(RUN, stop - start)
+        size = _design(places, columns, start, count, discs, profile, chosen, design)
+        for i in range(count):
+            roots[i] = np.sqrt(weights[start + i])
+        for a in range(size):
+            row = design[a * count : (a + 1) * count]
+            for i in range(count):
+                row[i] *= roots[i]
+        dsyrk((LOWER, TRANSPOSED, size, count, 1.0, design, count, 0.0, block, size))
+        for a in range(size):
+            target = gram[packed_row(np.int64(chosen[a]), total) :]
+            source, where = block[a * size + a : (a + 1) * size], chosen[a:size]
+            for b in range(len(source)):
+                target[where[b]] += source[b]
+    return gram
+
+
+@simd_kernel
+def fill_moments(
+    places: np.ndarray,
+    columns: np.ndarray,
+    first: int,
+    stop: int,
+    discs: np.ndarray,
+    profile: Profile,
+    mean: np.ndarray,
+    covariance: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write z'μ and z'Σz into the two rows of `out`, for a slice of points. Σ is packed."""
+    total = len(mean)
+    chosen, design = np.empty(total, np.uint32), np.empty(total * RUN)
+    product, block = np.empty(total * RUN), np.empty(0)
+    for start in range(first, stop, RUN):
+        count = min(RUN, stop - start)
+        size = _design(places, columns, start, count, discs, profile, chosen, design)
+        if len(block) < size * size:
+            block = np.empty(2 * size * size)
+        for a in range(size):
+            source = covariance[packed_row(np.int64(chosen[a]), total) :]
+            target, where = block[a * size + a : (a + 1) * size], chosen[a:size]
+            for b in range(len(target)):
+                target[b] = source[where[b]]
+            target[0] *= 0.5  # z'Σz is twice the form of this triangle
+        for i in range(size * count):
+            product[i] = design[i]
+        dtrmm((RIGHT, LOWER, PLAIN, PLAIN, count, size, 2.0, block, size, product, count))
+        means, variances = out[0, start : start + count], out[1, start : start + count]
+        for i in range(count):
+            means[i] = variances[i] = 0.0
+        for a in range(size):
+            row, other = design[a * count : (a + 1) * count], product[a * count : (a + 1) * count]
+            coefficient = mean[chosen[a]]
+            for i in range(count):
+                means[i] += coefficient * row[i]
+                variances[i] += row[i] * other[i]
+
+
+@simd_kernel
+def fill_draws(
+    places: np.ndarray,
+    columns: np.ndarray,
+    first: int,
+    stop: int,
+    discs: np.ndarray,
+    profile: Profile,
+    draws: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Write Z @ `draws` into the rows of `out`, for a slice of points."""
+    total, n_draws = draws.shape
+    chosen, design = np.empty(total, np.uint32), np.empty(total * RUN)
+    used = np.empty((total, n_draws))
+    for start in range(first, stop, RUN):
+        count = min(RUN, stop - start)
+        size = _design(places, columns, start, count, discs, profile, chosen, design)
+        for a in range(size):
+            for draw in range(n_draws):
+                used[a, draw] = draws[chosen[a], draw]
+        shape = (PLAIN, TRANSPOSED, n_draws, count, size)
+        dgemm((*shape, 1.0, used, n_draws, design, count, 0.0, out[start], n_draws))
+
+
+@simd_kernel
+def window_side(reach: int, same_level: bool) -> int:
+    """Return how many knots along an axis, on its own or a coarser level, may overlap a knot."""
+    return 4 * reach + 1 if same_level else 3 * reach + 1
+
+
+@simd_kernel
+def add_gram_rows(
+    table: np.ndarray,
+    cells: np.ndarray,
+    targets: np.ndarray,
+    level: int,
+    reach: tuple[int, int],
+    width: float,
+    profile: Profile,
+    rows: np.ndarray,
+) -> None:
+    """Add the points of some cells to the Gram rows of the knots around them.
+
+    `table` is that of `Points`. Each row of `cells` holds a column, a row, a start and a stop.
+    `targets` gives the row of `rows` (or -1) for each knot of the stencil around each cell.
+    `msss.kernels.gram` describes a row.
+    """
+    reach_x, reach_y = reach
+    side_x, side_y = 2 * reach_x + 1, 2 * reach_y + 1
+    stencil, n_columns = side_x * side_y, len(table) - 3
+    n_knots = stencil * (level + 1)
+    length = n_knots + n_columns
+    xs, ys, scales = np.empty(n_knots), np.zeros(n_knots), np.empty(n_knots)
+    values, sums = np.zeros((4, length)), np.empty((stencil, length))
+    counts = np.empty(stencil)
+    for cell in range(len(cells)):
+        column, row, start, stop = cells[cell, 0], cells[cell, 1], cells[cell, 2], cells[cell, 3]
+        for other in range(level + 1):
+            shift, side = level - other, 1.0 / (1 << other)
+            for k in range(stencil):
+                at = other * stencil + k
+                xs[at] = ((column >> shift) + k % side_x - reach_x + 0.5) * side
+                if reach_y:
+                    ys[at] = ((row >> shift) + k // side_x - reach_y + 0.5) * side
+                scales[at] = 1.0 / (width * side) ** 2
+        for k in range(stencil):
+            counts[k] = 0.0
+            for j in range(length):
+                sums[k, j] = 0.0
+        # Four points at a time, to load and store each sum a quarter as often.
+        for first in range(start, stop, 4):
+            for i in range(4):
+                point = min(first + i, stop - 1)
+                x, y = table[0, point], table[1, point]
+                for j in range(n_knots):
+                    values[i, j] = ((x - xs[j]) ** 2 + (y - ys[j]) ** 2) * scales[j]
+            apply_profile(values.reshape(4 * length), profile)
+            for i in range(4):
+                for j in range(n_columns):
+                    values[i, n_knots + j] = table[3 + j, min(first + i, stop - 1)]
+            w0 = table[2, first]
+            w1 = table[2, first + 1] if first + 1 < stop else 0.0
+            w2 = table[2, first + 2] if first + 2 < stop else 0.0
+            w3 = table[2, first + 3] if first + 3 < stop else 0.0
+            for k in range(stencil):
+                own = level * stencil + k
+                k0, k1 = w0 * values[0, own], w1 * values[1, own]
+                k2, k3 = w2 * values[2, own], w3 * values[3, own]
+                inside = int(k0 > 0.0) + int(k1 > 0.0) + int(k2 > 0.0) + int(k3 > 0.0)
+                if inside == 0 or targets[cell, k] < 0:
+                    continue
+                counts[k] += inside
+                for j in range(length):
+                    pair = k0 * values[0, j] + k1 * values[1, j]
+                    sums[k, j] += pair + k2 * values[2, j] + k3 * values[3, j]
+        for k in range(stencil):
+            target = targets[cell, k]
+            if counts[k] == 0.0:
+                continue
+            rows[target, 0] += counts[k]
+            for j in range(n_columns):
+                rows[target, 1 + j] += sums[k, n_knots + j]
+            # The lowest cell under the target knot fixes the corner of each window.
+            low_x, low_y = column + k % side_x - 2 * reach_x, row + k // side_x - 2 * reach_y
+            offset = 1 + n_columns
+            for other in range(level + 1):
+                shift = level - other
+                across = window_side(reach_x, shift == 0)
+                corner = offset + (column >> shift) - (low_x >> shift)
+                corner += ((row >> shift) - (low_y >> shift)) * across
+                for dy in range(side_y):
+                    for dx in range(side_x):
+                        value = sums[k, other * stencil + dy * side_x + dx]
+                        rows[target, corner + dy * across + dx] += value
+                offset += across * window_side(reach_y, shift == 0)
+
+
+@simd_kernel
+def independent_variance(
+    places: np.ndarray,
+    variance: np.ndarray,
+    grids: np.ndarray,
+    known: np.ndarray,
+    reach: tuple[int, int],
+    width: float,
+    profile: Profile,
+) -> np.ndarray:
+    """Return the variance at each place of all knots that are not `known`, taken as independent.
+
+    `grids` is `KnotGrids.table`, and indexes `variance` and `known`. The lattice has no edge: a
+    knot beyond its level's grid is unknown, with the variance of the nearest knot on the grid.
+    """
+    reach_x, reach_y = reach
+    room = (2 * reach_x + 1) * (2 * reach_y + 1) * len(grids)
+    values, scales, out = np.empty(room), np.empty(room), np.zeros(places.shape[1])
+    for point in range(len(out)):
+        count = 0
+        for level in range(len(grids)):
+            offset, n_across, n_up = grids[level, 0], grids[level, 1], grids[level, 2]
+            x, y = places[0, point] * (1 << level), places[1, point] * (1 << level)
+            column, row = int(np.floor(x)), int(np.floor(y))
+            for j in range(row, row + 2 * reach_y + 1):
+                for i in range(column, column + 2 * reach_x + 1):
+                    near_i, near_j = min(max(i, 0), n_across - 1), min(max(j, 0), n_up - 1)
+                    at = offset + near_j * n_across + near_i
+                    if not (known[at] and near_i == i and near_j == j):
+                        up = y - (j - reach_y + 0.5) if reach_y else 0.0
+                        values[count] = ((x - (i - reach_x + 0.5)) ** 2 + up**2) / width**2
+                        scales[count] = variance[at]
+                        count += 1
+        if count:
+            apply_profile(values[:count], profile)
+            for k in range(count):
+                out[point] += scales[k] * values[k] ** 2
+    return out

@@ -1,0 +1,48 @@
+"""SciPy's BLAS and LAPACK, callable from compiled kernels on parts of arrays.
+
+Each routine takes one tuple of its Fortran arguments. An array stands for its first element's
+address. Our matrices are row-major, so Fortran sees their transposes: our upper triangle is its
+LOWER one. Routines are linked by name because numba cannot cache a kernel that holds a pointer.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+LOWER, UPPER, LEFT, RIGHT, PLAIN, TRANSPOSED = (ord(flag) for flag in "LULRNT")
+
+
+def _link(library: str, name: str) -> Any:
+    symbol = f"msss_{name}"
+    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = ir.IntType(8).as_pointer()
+        pointers = []
+        arguments = cgutils.unpack_tuple(builder, values[0])
+        for kind, value in zip(signature.args[0], arguments, strict=True):
+            if isinstance(kind, types.Array):
+                pointer = context.make_array(kind)(context, builder, value).data
+            else:
+                target = types.int32 if isinstance(kind, types.Integer) else types.float64
+                scalar = context.cast(builder, value, kind, target)
+                pointer = cgutils.alloca_once_value(builder, scalar)
+            pointers.append(builder.bitcast(pointer, address))
+        shape = ir.FunctionType(ir.VoidType(), [address] * len(pointers))
+        builder.call(cgutils.get_or_insert_function(builder.module, shape, symbol), pointers)
+        return context.get_dummy_value()
+
+    return intrinsic(lambda _context, arguments: (types.void(arguments), generate))
+
+
+dgemm = _link("blas", "dgemm")
+dsymm = _link("blas", "dsymm")
+dsyrk = _link("blas", "dsyrk")
+dtrmm = _link("blas", "dtrmm")
+dtrsm = _link("blas", "dtrsm")
+dpotrf = _link("lapack", "dpotrf")
+dtrtri = _link("lapack", "dtrtri")
+dlauum = _link("lapack", "dlauum")

@@ -1,0 +1,167 @@
+"""Gram entries of knots, summed over the data when the search first asks for them.
+
+A knot's row holds the number of points under it, its weighted products with each fixed column and
+the response, and then, for each level from the roots to its own, its products with a window of
+that level's knots. The layout depends on the knot alone, so rows from different chunks add up.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from msss import parallel
+from msss.kernels.basis import add_gram_rows, window_side
+from msss.kernels.lattice import Lattice, knot_keys, split_keys
+from msss.kernels.points import Chunks, Points
+
+# A level with at most this many knots is summed whole; finer ones go by groups of this many.
+_WHOLE_LEVEL = {1: 1 << 12, 2: 1 << 15}
+_GROUP = 256
+# Lazy chunks are read again on every pass, so a pass fetches up to this many knots ahead.
+_KNOTS_A_PASS = 30_000
+_POINTS_A_TASK = 1 << 15
+
+
+def window_layout(lattice: Lattice, level: int) -> np.ndarray:
+    """Return the level and the offsets from the window's corner, (3, m), of a row's entries."""
+    windows = []
+    for other in range(level + 1):
+        across, up = (window_side(reach, other == level) for reach in lattice.reach)
+        rows, columns = np.divmod(np.arange(across * up), across)
+        windows.append(np.stack([np.full_like(rows, other), columns, rows]))
+    return np.concatenate(windows, axis=1)
+
+
+def gram_rows(points: Points, lattice: Lattice, keys: np.ndarray) -> np.ndarray:
+    """Return the rows of some knots of one level. `keys` are sorted."""
+    levels, column, row = split_keys(keys)
+    level = int(levels[0])
+    reach_x, reach_y = lattice.reach
+    step_y, step_x = np.mgrid[-reach_y : reach_y + 1, -reach_x : reach_x + 1].reshape(2, -1)
+    n_columns, n_rows = lattice.shape(level)
+    near_x, near_y = column[:, None] + step_x, row[:, None] + step_y
+    inside = (near_x >= 0) & (near_x < n_columns) & (near_y >= 0) & (near_y < n_rows)
+    flat, cell_of_pair = np.unique((near_y * n_columns + near_x)[inside], return_inverse=True)
+    knot_of_pair, step_of_pair = np.nonzero(inside)
+    targets = np.full((len(flat), len(step_x)), -1)
+    targets[cell_of_pair, len(step_x) - 1 - step_of_pair] = knot_of_pair
+    cell_y, cell_x = np.divmod(flat, n_columns)
+    start, stop = points.slices(cell_x, cell_y, level)
+    cells, targets = np.column_stack([cell_x, cell_y, start, stop]), targets[stop > start]
+    cells = cells[stop > start]
+    length = 1 + len(points.columns) + window_layout(lattice, level).shape[1]
+
+    def sum_cells(part: slice) -> tuple[int, np.ndarray]:
+        wanted = targets[part][targets[part] >= 0]
+        first = wanted.min()
+        sums = np.zeros((wanted.max() + 1 - first, length))
+        local = np.where(targets[part] >= 0, targets[part] - first, -1)
+        shape = lattice.reach, float(lattice.width), lattice.profile
+        add_gram_rows(points.table, cells[part], local, level, *shape, sums)
+        return first, sums
+
+    # The cuts depend on the points alone, so the sums are the same for any number of threads.
+    load = np.cumsum(cells[:, 3] - cells[:, 2])
+    cuts = np.unique(
+        [0, *load.searchsorted(range(0, load.max(initial=0), _POINTS_A_TASK)), len(load)]
+    )
+    rows = np.zeros((len(keys), length))
+    for first, sums in parallel.map_threads(sum_cells, [slice(*cut) for cut in pairwise(cuts)]):
+        rows[first : first + len(sums)] += sums
+    return rows
+
+
+def _rows_by_level(lattice: Lattice, requests: list[np.ndarray], points: Points) -> list:
+    return [gram_rows(points, lattice, keys) for keys in requests]
+
+
+def _rows_in_task(lattice: Lattice, requests: list[np.ndarray], points: Points) -> list:
+    with parallel.serial():
+        return _rows_by_level(lattice, requests, points)
+
+
+def _add_lists(left: list, right: list) -> list:
+    return [a + b for a, b in zip(left, right, strict=True)]
+
+
+class GramStore:
+    """The Gram rows of one data set, each computed once.
+
+    Parameters
+    ----------
+    chunks : Chunks of Points
+    lattice : Lattice
+    n_levels : int
+        Levels that may be asked for.
+    """
+
+    def __init__(self, chunks: Chunks, lattice: Lattice, n_levels: int) -> None:
+        self.chunks, self.lattice, self.n_levels = chunks, lattice, n_levels
+        self.passes = 0
+        self._rows: dict[int, tuple[np.ndarray, int]] = {}
+
+    def rows(self, keys: np.ndarray, likely: Callable[[], np.ndarray]) -> list[np.ndarray]:
+        """Return the rows of knots, which must lie in the domain.
+
+        `likely` returns knots whose descendants may be asked for next.
+        """
+        wanted = keys.tolist()
+        missing = [key for key in wanted if key not in self._rows]
+        if missing:
+            self._fetch(np.array(missing), likely)
+        return [block[at] for block, at in map(self._rows.__getitem__, wanted)]
+
+    def _fetch(self, missing: np.ndarray, likely: Callable[[], np.ndarray]) -> None:
+        extra = self._ahead(missing, likely()) if self.chunks.lazy else self._around(missing)
+        keys = np.union1d(missing, self._unknown(extra))
+        requests = np.split(keys, np.flatnonzero(np.diff(split_keys(keys)[0])) + 1)
+        sum_chunk = _rows_in_task if self.chunks.lazy else _rows_by_level
+        blocks = self.chunks.reduce(partial(sum_chunk, self.lattice, requests), _add_lists)
+        for request, block in zip(requests, blocks, strict=True):
+            self._rows.update((key, (block, at)) for at, key in enumerate(request.tolist()))
+        self.passes += 1
+
+    def _unknown(self, keys: np.ndarray) -> np.ndarray:
+        return np.array([key for key in keys.tolist() if key not in self._rows], np.int64)
+
+    def _is_small(self, level: int) -> bool:
+        return np.prod(self.lattice.shape(level)) <= _WHOLE_LEVEL[self.lattice.n_dims]
+
+    def _box(self, level: int, column: int, row: int, side: int) -> np.ndarray:
+        n_columns, n_rows = self.lattice.shape(level)
+        rows, columns = np.ogrid[
+            row : min(row + side, n_rows), column : min(column + side, n_columns)
+        ]
+        return knot_keys(level, columns, rows).ravel()
+
+    def _around(self, missing: np.ndarray) -> np.ndarray:
+        """Return the whole levels, or aligned groups, that hold the missing knots."""
+        groups = set()
+        for level, column, row in zip(
+            *(part.tolist() for part in split_keys(missing)), strict=True
+        ):
+            side = round(_GROUP ** (1 / self.lattice.n_dims))
+            if self._is_small(level):
+                side = max(self.lattice.shape(level))
+            groups.add((level, column - column % side, row - row % side, side))
+        return np.concatenate([self._box(*group) for group in groups])
+
+    def _ahead(self, missing: np.ndarray, likely: np.ndarray) -> np.ndarray:
+        """Return descendants, a generation at a time, while they fit in one pass."""
+        generation = np.union1d(missing, likely)
+        ahead, room = [missing], _KNOTS_A_PASS
+        while len(generation):
+            generation = self._children(generation)
+            unknown = self._unknown(generation)
+            room -= len(unknown)
+            if room < 0:
+                break
+            ahead.append(unknown)
+        return np.concatenate(ahead)
+
+    def _children(self, keys: np.ndarray) -> np.ndarray:
+        keys = keys[split_keys(keys)[0] + 1 < self.n_levels]
+        children, inside = self.lattice.children(keys)
+        return np.unique(children[inside])

@@ -1,0 +1,1 @@
+"""The quadtree model space, the shotgun search over it, and model averaging."""

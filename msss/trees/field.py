@@ -1,0 +1,100 @@
+"""The published model: the best trees averaged, with unselected knots set to zero."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.spatial import KDTree
+
+from msss import parallel
+from msss.kernels.basis import fill_draws, fill_moments
+from msss.kernels.lattice import Lattice, split_keys
+from msss.kernels.points import morton_order
+
+_POINTS_A_TASK = 1 << 15
+
+
+@dataclass(frozen=True, eq=False)
+class TreeField:
+    """A posterior over the coefficients of some knots and, after them, the fixed columns.
+
+    Attributes
+    ----------
+    lattice : Lattice
+    keys : ndarray
+        The knots.
+    mean, covariance : ndarray
+        The coefficients' moments. The covariance is a packed upper triangle.
+    noise : float
+        The variance of an observation of unit weight.
+    spread : float
+        The variance of the data about the fixed columns.
+    """
+
+    lattice: Lattice
+    keys: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+    noise: float
+    spread: float
+
+    def fixed_effects(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and variance of each fixed column's coefficient."""
+        rows = np.arange(len(self.keys), len(self.mean))
+        return self.mean[rows], self.covariance[rows * len(self.mean) - rows * (rows - 1) // 2]
+
+    def moments(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the field's mean and variance and the noise variance, (3, n)."""
+        order, places, columns = self._sorted(places, columns)
+        basis, out = self._basis(), np.full((3, len(order)), self.noise)
+
+        def fill(start: int) -> None:
+            stop = min(start + _POINTS_A_TASK, len(order))
+            fill_moments(places, columns, start, stop, *basis, self.mean, self.covariance, out)
+            out[1, start:stop] += self._ignorance(places[:, start:stop])
+
+        parallel.map_threads(fill, range(0, len(order), _POINTS_A_TASK))
+        out[:2, order] = out[:2].copy()
+        return out
+
+    def draws(
+        self, places: np.ndarray, columns: np.ndarray, n_draws: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Return (n, `n_draws`) Gaussian draws with the posterior's mean and covariance."""
+        size = len(self.mean)
+        # The union of several models may be singular, so the factorisation pivots.
+        full = lapack.dtpttr(size, self.covariance, uplo="L")[0]
+        factor, pivots, rank, _ = lapack.dpstrf(full, lower=True, overwrite_a=True)
+        coefficients = np.tile(self.mean[:, None], n_draws)
+        coefficients[pivots - 1] += np.tril(factor[:, :rank]) @ rng.standard_normal((rank, n_draws))
+        order, places, columns = self._sorted(places, columns)
+        out = np.empty((len(order), n_draws))
+        fill_draws(places, columns, 0, len(order), *self._basis(), coefficients, out)
+        out[order] = out + np.outer(np.sqrt(self._ignorance(places)), rng.standard_normal(n_draws))
+        return out
+
+    def _ignorance(self, places: np.ndarray) -> np.ndarray:
+        """Return a variance that rises from 0 to the data's own as the nearest root gets far.
+
+        Where no root reaches, the model is its intercept, which it claims to know well.
+        """
+        level, column, row = split_keys(self.keys)
+        roots = self.lattice.discs(0, column[level == 0], row[level == 0])[:2]
+        if not roots.size:
+            return np.full(places.shape[1], self.spread)
+        inner = self.lattice.cells(places, 0)
+        has_root = np.zeros(self.lattice.shape(0), bool)
+        has_root[column[level == 0], row[level == 0]] = True
+        away = ~has_root[inner[0], inner[1]] | (np.abs(places - inner - 0.5) > 0.5).any(axis=0)
+        # The distance, in root cells, to the nearest cell that has a root.
+        gap = KDTree(roots.T).query(places[:, away].T, p=np.inf)[0] - 0.5
+        variance = np.zeros(places.shape[1])
+        variance[away] = self.spread * (2 * gap).clip(0, 1) ** 2
+        return variance
+
+    def _basis(self) -> tuple[np.ndarray, tuple[bool, float]]:
+        return self.lattice.discs(*split_keys(self.keys)), self.lattice.profile
+
+    def _sorted(self, places: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, ...]:
+        order, _ = morton_order(self.lattice, places)
+        return order, places.take(order, axis=1), columns.take(order, axis=1)
