@@ -1,0 +1,326 @@
+"""The multi-scale shotgun stochastic search as a scikit-learn regressor."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from msss import fitting
+from msss.arguments import Settings
+from msss.errors import InputError
+from msss.kernels.lattice import split_keys
+from msss.predictive import Predictive
+from msss.shrinkage.geometry import angle_and_ratio
+from msss.training import as_tables, is_dask
+from msss.trees.fitting import MAX_KNOTS
+
+MAX_COVARIATES = 200
+MAX_DRAWN_VALUES = 10**9
+_POINTS_AT_ONCE = 1 << 20
+# Beyond this many root cells from the domain, cell indices would overflow.
+_FARTHEST = 1e9
+
+
+class MSSS(RegressorMixin, BaseEstimator):
+    """Multi-resolution kernel regression in one or two dimensions, with uncertainty.
+
+    The first columns of X are planar coordinates, both in the same unit, and any others are
+    covariates with linear effects. Project longitude and latitude first if the domain is large.
+
+    Parameters
+    ----------
+    unselected : {"shrink", "zero"}
+        What becomes of knots that the tree search does not select. "shrink" keeps them, down to the
+        data's spacing, with estimated prior variances. "zero" is the published model.
+    g_prior : str, dict or GPrior
+        The prior on the selected knots' coefficients; see `msss.priors.get`.
+    split_prior : str, pair, float or ModelPrior
+        The prior on trees: "fontana-sanso", or (a, b) of a Beta prior on the chance of a child.
+        See `msss.priors.get_model_prior`.
+    coefficients : {"posterior", "least-squares"}
+        What "zero" predicts with.
+    roots : int, optional
+        Root cells along the longer side. The default is 10 for "zero", and 3 to 5 for "shrink".
+    kernel : {"bezier", "wendland"}
+    nu : float, optional
+        The kernel's exponent. The default is 1 for Bézier kernels under "zero", and otherwise 2.
+    width : float
+        The kernel's radius, in sides of its own cell.
+    n_dims : {1, 2}, optional
+        How many leading columns of X are coordinates. The default is up to 2.
+    max_iter : int, optional
+        A cap on the search's iterations.
+    n_models : int
+        How many of the best trees are averaged.
+    max_depth : int, optional
+        A cap on the number of levels, roots included.
+    target_transform : {"log", "logit"}, optional
+        Fit on this scale. Predictions come back on the original one.
+    bounds : (low, high), optional
+        In the units of y; either may be None. Means and intervals stay within them. They also
+        anchor a transform: log(y - low) and logit((y - low) / (high - low)), by default 0 and 1.
+    random_state : int, numpy Generator or RandomState, optional
+        Seeds the search. If omitted, a seed is drawn and recorded in `seed_`.
+
+    Attributes
+    ----------
+    n_knots_, depth_ : float
+        The selected tree's posterior mean size and number of levels, roots counted.
+    n_iter_ : int
+    converged_ : bool
+        False if the search stopped at `max_iter` or at the limit on knots.
+    knots_ : structured ndarray
+        The ``level`` (roots are 1), ``x``, ``y`` and posterior ``probability`` of selected knots.
+    trace_ : structured ndarray
+        The ``log_posterior`` and ``n_knots`` of the current tree after each iteration.
+    covariate_effects_ : structured ndarray
+        The ``mean``, ``sd`` and 95% ``lower`` and ``upper`` of each covariate's slope, in units of
+        y (transformed, if it is) per unit of the covariate.
+    noise_sd_ : float
+        The median sd of observation noise, in units of y (transformed, if it is).
+    anisotropy_ : (float, float)
+        The direction of least change, in degrees anticlockwise from the x axis, and how many times
+        farther correlation reaches along it than across.
+    seed_ : int
+    metadata_ : dict
+        Notes that are saved with the model. They must fit in JSON.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(0, 10, (2000, 2))
+    >>> y = np.sin(X[:, 0]) * X[:, 1] + rng.normal(size=2000)
+    >>> mean, sd = MSSS(random_state=0).fit(X, y).predict([[5.0, 5.0]], return_std=True)
+    """
+
+    def __init__(
+        self,
+        *,
+        unselected: str = "shrink",
+        g_prior: Any = "fontana-sanso",
+        split_prior: Any = "fontana-sanso",
+        coefficients: str = "posterior",
+        roots: int | None = None,
+        kernel: str = "bezier",
+        nu: float | None = None,
+        width: float = 1.5,
+        n_dims: int | None = None,
+        max_iter: int | None = None,
+        n_models: int = 100,
+        max_depth: int | None = None,
+        target_transform: str | None = None,
+        bounds: tuple[float | None, float | None] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.unselected = unselected
+        self.g_prior = g_prior
+        self.split_prior = split_prior
+        self.coefficients = coefficients
+        self.roots = roots
+        self.kernel = kernel
+        self.nu = nu
+        self.width = width
+        self.n_dims = n_dims
+        self.max_iter = max_iter
+        self.n_models = n_models
+        self.max_depth = max_depth
+        self.target_transform = target_transform
+        self.bounds = bounds
+        self.random_state = random_state
+
+    def check_arguments(self) -> None:
+        """Raise `InputError` for a mistake in the arguments, without waiting for data."""
+        Settings.of(self.get_params(deep=False))
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        covariate_names: Sequence[str] | None = None,
+        progress: Callable[[str], object] | None = None,
+    ) -> "MSSS":
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, data frame or dask array of shape (n, n_features)
+            Coordinates, then covariates. Dask chunks are never gathered in one process.
+        y : array or dask array of shape (n,)
+        sample_weight : array or dask array of shape (n,), optional
+            Relative precisions, 1 / error², in any unit. Rows of weight 0 are left out.
+        covariate_names : sequence of str, optional
+            For error messages. The default is the data frame's column names.
+        progress : callable, optional
+            Called with the name of the current stage after each step.
+        """
+        settings = Settings.of(self.get_params(deep=False))
+        X, y, sample_weight = self._check_training(X, y, sample_weight)
+        n_features = X.shape[1]
+        n_dims = self.n_dims or min(n_features, 2)
+        if not 0 <= n_features - n_dims <= MAX_COVARIATES:
+            raise InputError(
+                f"X has {n_features} feature(s). It needs {n_dims} for coordinates, "
+                f"followed by at most {MAX_COVARIATES} covariates."
+            )
+        columns = getattr(self, "feature_names_in_", [f"column {i}" for i in range(n_features)])
+        names = list(columns[n_dims:] if covariate_names is None else covariate_names)
+        if len(names) != n_features - n_dims:
+            raise InputError(f"X has {n_features - n_dims} covariates, but the names are {names}.")
+        seed = _seed(self.random_state)
+        tables, rng = as_tables(X, y, sample_weight), np.random.default_rng(seed)
+        fit = fitting.fit(tables, settings, n_dims, names, rng, progress or (lambda _: None))
+        self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
+        if self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:
+            message = f"The tree search stopped at its limit of {MAX_KNOTS:,} knots."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return the mean and, with `return_std`, the sd of a new observation, in units of y."""
+        predictive = self.predict_distribution(X)
+        return (predictive.mean, predictive.sd) if return_std else predictive.mean
+
+    def predict_distribution(self, X: Any, sample_weight: Any = None) -> Predictive:
+        """Return the distribution of a new observation at each row of X, anywhere.
+
+        Parameters
+        ----------
+        X : array of shape (n, n_features)
+        sample_weight : array of shape (n,), optional
+            The new observations' precisions, in the unit used to fit. By default each has the
+            mean noise variance of the training data.
+        """
+        X, fit = self._check_new(X), self._fit
+        baseline, out = fit.baseline, np.empty((3, len(X)))
+        for start in range(0, len(X), _POINTS_AT_ONCE):
+            rows = slice(start, start + _POINTS_AT_ONCE)
+            columns = baseline.columns(X[rows])
+            out[:, rows] = fit.field.moments(self._places(X[rows]), columns)
+            out[0, rows] = out[0, rows] * baseline.unit + baseline.fit @ columns
+        out[1:] = out[1:].clip(0) * baseline.unit**2
+        weights = baseline.typical_weight if sample_weight is None else _weights(sample_weight, X)
+        if np.any(weights <= 0):
+            raise InputError("sample_weight must be above zero to predict. Weights are 1 / error².")
+        return Predictive(fit.scale, out[0], out[1], out[2] * baseline.weight_unit / weights)
+
+    def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Return joint posterior draws of the field, without observation noise.
+
+        Parameters
+        ----------
+        X : array of shape (n, n_features)
+        n_samples : int
+        random_state : int, numpy Generator or RandomState, optional
+
+        Returns
+        -------
+        ndarray of shape (n, n_samples)
+            In units of y. The mean of each column over a region is one draw of the regional mean.
+        """
+        X, fit = self._check_new(X), self._fit
+        most = MAX_DRAWN_VALUES // max(len(X), 10_000)
+        if not isinstance(n_samples, Integral) or not 1 <= n_samples <= most:
+            raise InputError(
+                f"n_samples={n_samples!r} is not usable: {len(X):,} points allow 1 to {most:,}."
+            )
+        columns, rng = fit.baseline.columns(X), np.random.default_rng(_seed(random_state))
+        draws = fit.field.draws(self._places(X), columns, int(n_samples), rng)
+        return fit.scale.inverse(draws * fit.baseline.unit + (fit.baseline.fit @ columns)[:, None])
+
+    def depth_at(self, X: Any) -> np.ndarray:
+        """Return how many levels the selected tree uses at each row of X; 1 means roots alone."""
+        places = self._places(self._check_new(X))
+        return self._fit.tree.depth_at(self._fit.field.lattice, places)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted model to a NetCDF file that `msss.load` opens."""
+        from msss.io.model_file import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fit")
+
+    def _check_training(self, X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+        # A fit that fails must not leave the earlier one behind under the new column names.
+        self.__dict__.pop("_fit", None)
+        if not is_dask(X):
+            X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+            return X, y, None if weights is None else _weights(weights, X)
+        if X.ndim != 2 or np.isnan(X.shape[1]) or y is None:
+            raise InputError(f"X must have shape (n, n_features), not {X.shape}, and y is needed.")
+        validate_data(self, X, skip_check_array=True)
+        self.n_features_in_ = X.shape[1]
+        return X, y, weights
+
+    def _check_new(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float64, reset=False, ensure_min_samples=0)
+
+    def _places(self, X: np.ndarray) -> np.ndarray:
+        return self._fit.field.lattice.locate(X).clip(-_FARTHEST, _FARTHEST)
+
+    def _adopt(self, fit: fitting.Fit, effects: np.ndarray, seed: int, metadata: dict) -> None:
+        """Set the fitted attributes, after a fit or from a file."""
+        tree, lattice, baseline = fit.tree, fit.field.lattice, fit.baseline
+        self._fit, self.covariate_effects_, self.seed_, self.metadata_ = (
+            fit,
+            effects,
+            seed,
+            metadata,
+        )
+        self.n_knots_, self.depth_ = float(tree.probability.sum()), tree.depth
+        self.trace_, self.n_iter_, self.converged_ = tree.trace, len(tree.trace), tree.converged
+        self.anisotropy_ = angle_and_ratio(lattice.matrix)
+        noise = np.median(fit.field.noise) * baseline.weight_unit / baseline.typical_weight
+        self.noise_sd_ = float(np.sqrt(noise) * baseline.unit)
+        level, column, row = split_keys(tree.keys)
+        centres = np.zeros((2, len(level)))
+        centres[: lattice.n_dims] = lattice.coordinates(lattice.discs(level, column, row)).T
+        self.knots_ = _records(
+            level=level + 1, x=centres[0], y=centres[1], probability=tree.probability
+        )
+
+
+def _records(**fields: np.ndarray) -> np.ndarray:
+    return np.asarray(np.rec.fromarrays(list(fields.values()), names=list(fields)))
+
+
+def _effects(fit: fitting.Fit, count: int) -> np.ndarray:
+    baseline, (mean, variance) = fit.baseline, fit.field.fixed_effects()
+    last = slice(len(mean) - count, None)
+    per_unit = np.diag(baseline.basis[::-1, ::-1])[:count][::-1]
+    mean = (baseline.fit[last] + baseline.unit * mean[last]) * per_unit
+    sd = baseline.unit * np.sqrt(variance[last].clip(0)) * per_unit
+    margin = special.ndtri(0.975) * sd
+    return _records(mean=mean, sd=sd, lower=mean - margin, upper=mean + margin)
+
+
+def _weights(weights: Any, X: np.ndarray) -> np.ndarray:
+    weights = check_array(
+        weights, ensure_2d=False, dtype=np.float64, ensure_min_samples=0, input_name="sample_weight"
+    )
+    if weights.shape != (len(X),):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {len(X)} rows.")
+    return weights
+
+
+def _seed(random_state: Any) -> int:
+    """Return the integer that seeds a fit, never touching numpy's global state."""
+    if isinstance(random_state, Integral) and random_state >= 0:
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(1 << 31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(1 << 31))
+    raise InputError(f"random_state={random_state!r} is not usable. Give a whole number from 0 up.")

@@ -1,0 +1,138 @@
+"""The lattice that suits a data set: its anisotropy and its depth, from neighbouring points."""
+
+import operator
+from functools import partial
+
+import numpy as np
+from scipy import optimize
+from scipy.spatial import KDTree
+
+from msss.kernels.lattice import MAX_LEVELS
+from msss.kernels.points import Chunks
+
+_SAMPLE, _POINTS_A_BLOCK = 30_000, 500
+_CENTRES, _NEIGHBOURS = 8_000, 24
+_MAX_RATIO = 4.0
+_POWER = 1.0
+_CELL = 2.0
+
+
+def _blocks(low: np.ndarray, high: np.ndarray, count: int, sample: np.ndarray) -> np.ndarray:
+    side = (high - low).max() / count
+    cells = ((sample[: len(low)].T - low) / side).astype(np.int64).clip(0, count - 1)
+    return cells @ count ** np.arange(len(low))
+
+
+def neighbourhoods(chunks: Chunks, n: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return all the points of some blocks spread over the data, whatever the chunks.
+
+    Chunks and the result have a row for each coordinate and a last one for the residual.
+    """
+    n_dims, take = len(low), lambda chunk: chunk
+    if n > _SAMPLE:
+        count = int((n / _POINTS_A_BLOCK) ** (1 / n_dims))
+        block = partial(_blocks, low, high, count)
+        sizes = chunks.reduce(
+            lambda c: np.bincount(block(c), minlength=count**n_dims), operator.add
+        )
+        # A fixed shuffle, so that the lattice does not depend on the search's seed.
+        order = np.random.default_rng(0).permutation(np.flatnonzero(sizes))
+        chosen = np.zeros(len(sizes), bool)
+        chosen[order[: np.cumsum(sizes[order]).searchsorted(_SAMPLE) + 1]] = True
+        take = lambda chunk: chunk[:, chosen[block(chunk)]]  # noqa: E731
+    sample = chunks.reduce(take, lambda left, right: np.hstack([left, right]))
+    sample = sample[:, np.lexsort(sample[n_dims - 1 :: -1])]
+    # Replicates count as one place, with their mean.
+    firsts = np.flatnonzero(np.append(True, np.diff(sample[:n_dims]).any(axis=0)))
+    means = np.add.reduceat(sample[-1], firsts) / np.diff(firsts, append=sample.shape[1])
+    return np.vstack([sample[:n_dims, firsts], means])
+
+
+def spacing_and_metric(sample: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the side of the space that a point has to itself, and a map to isotropic coordinates.
+
+    The map has determinant 1, and its first row points along the direction of least change.
+    """
+    places, values = sample[:-1].T, sample[-1]
+    n_dims, count = places.shape[1], min(_NEIGHBOURS, len(places) - 1)
+    centres = np.arange(0, len(places), -(-len(places) // _CENTRES))
+    distances, others = KDTree(places).query(places[centres], range(2, count + 2))
+    near = min(count, 12)
+    radius = np.median(distances[:, near - 1])
+    if n_dims == 1:
+        return 2 * radius / near, np.eye(1)
+    spacing = radius * np.sqrt(np.pi / near)
+    lags = (places[others] - places[centres, None]) / distances[:, -1:, None]
+    changes = np.abs(values[others] - values[centres, None])
+    return spacing, _fit_metric(lags, changes)
+
+
+def _stretch(a: float, b: float) -> np.ndarray:
+    half, angle = min(np.hypot(a, b), np.log(_MAX_RATIO)) / 2, np.arctan2(b, a) / 2
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.array([[cos, sin], [-sin, cos]]) * np.exp([[-half], [half]])
+
+
+def _fit_metric(lags: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Fit nugget + slope × distance^power to squared changes over (centres, neighbours) lags."""
+    squares = changes**2
+    if not squares.any():
+        return np.eye(2)
+    # Pairs with much the same lag are pooled.
+    side = 21
+    cells = (
+        ((lags * np.sign(lags[..., :1] + 1e-9) + 1) * (side - 1) / 2)
+        .round()
+        .astype(int)
+        .clip(0, side - 1)
+    )
+    bins = (cells @ [side, 1]).ravel()
+    folded = (lags * np.sign(lags[..., :1] + 1e-9)).reshape(-1, 2)
+    counts = np.bincount(bins)
+    used = counts > 0
+    x, y, mean = (
+        np.bincount(bins, part)[used] / counts[used]
+        for part in (*folded.T, squares.ravel() / squares.mean())
+    )
+    share = counts[used] / lags.shape[1] / 4
+
+    def loss(theta: np.ndarray) -> float:
+        a, b, power, nugget, slope = theta
+        distance = ((_stretch(a, b) @ [x, y]) ** 2).sum(axis=0)
+        expected = nugget + slope * distance ** (power / 2)
+        return share @ (mean / expected + np.log(expected)) + (a**2 + b**2) / (2 * 0.3**2)
+
+    bounds = [(-1.4, 1.4), (-1.4, 1.4), (0.5, 2), (1e-6, 10), (1e-6, 10)]
+    theta = optimize.minimize(loss, [0.0, 0.0, 1.0, 0.3, 1.0], bounds=bounds).x
+    if DEBUG:
+        print(theta)
+    return _stretch(*theta[:2].round(2))
+
+
+DEBUG = False
+
+
+def angle_and_ratio(matrix: np.ndarray) -> tuple[float, float]:
+    """Return a map's direction of least change, in degrees from the x axis, and its axis ratio."""
+    if len(matrix) == 1:
+        return 0.0, 1.0
+    lengths = np.linalg.norm(matrix, axis=1)
+    return float(np.degrees(np.arctan2(matrix[0, 1], matrix[0, 0]))), float(lengths[1] / lengths[0])
+
+
+def choose_levels(
+    sides: np.ndarray, spacing: float, n: int, roots: int | None, max_depth: int | None
+) -> tuple[float, int]:
+    """Return the side of a root cell and the number of levels, for a domain with these sides."""
+    n_dims, length = len(sides), sides.max()
+    finest = spacing * _CELL ** (1 / n_dims)
+    # Tight clusters far apart must not ask for a grid that dwarfs the data.
+    most = min(max(64 * n, 1 << 18), 1 << 28)
+    finest = max(finest, (sides.prod() / most) ** (1 / n_dims), length / 2 ** (MAX_LEVELS + 1))
+    if roots is None:
+        halvings = max(int(np.log2(length / finest / 2.5)), 0)
+        root = min(finest * 2**halvings, length / 2.5)
+    else:
+        root = length / roots
+        halvings = max(round(np.log2(root / finest)), 0)
+    return root, min(halvings + 1, max_depth or MAX_LEVELS, MAX_LEVELS)

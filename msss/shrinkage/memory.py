@@ -1,0 +1,2 @@
+def require_memory(layout, n):
+    pass
