@@ -1,0 +1,1 @@
+"""The steps of the commands, from files in to files out."""
