@@ -1,0 +1,136 @@
+"""Moving between longitude/latitude and the plane in which a model is fitted."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import dask
+import numpy as np
+from numpy.typing import ArrayLike
+from pyproj import CRS, Transformer
+from pyproj.exceptions import CRSError, ProjError
+
+from msss.errors import InputError
+from msss.geo.sphere import unit_vectors, wrap_longitude
+from msss.parallel import compute
+
+LONLAT = CRS.from_epsg(4326)
+CONUS_ALBERS = 5070
+_CONUS_WEST, _CONUS_SOUTH, _CONUS_EAST, _CONUS_NORTH = -126, 23, -65, 51
+
+
+def get_crs(crs: Any) -> CRS:
+    """Return the reference system named by an EPSG code, a PROJ string or WKT."""
+    try:
+        return CRS.from_user_input(crs)
+    except CRSError:
+        raise InputError(
+            f"Unknown CRS {crs!r}. Give an EPSG code such as 'EPSG:32633', a PROJ string or WKT."
+        ) from None
+
+
+def is_lonlat(crs: CRS) -> bool:
+    """Tell whether a system's coordinates are true longitude and latitude, not a rotated pair."""
+    return crs.is_geographic and not crs.is_derived
+
+
+@lru_cache(maxsize=64)
+def _to_lonlat(definition: str) -> Transformer:
+    try:
+        return Transformer.from_crs(definition, LONLAT, always_xy=True)
+    except ProjError as error:
+        raise InputError(
+            f"The CRS {CRS(definition).name!r} has no place on the Earth ({error}). Give another."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Projection:
+    """A reference system, with the longitude opposite its seam.
+
+    Plane coordinates are in the system's own unit: metres for those that
+    `fitting_projection` picks, or degrees within 180 of `center_lon` where it is geographic.
+    Places that have no image, such as space pixels, come back as NaN.
+    """
+
+    crs: CRS
+    center_lon: float = 0.0
+
+    @property
+    def is_geographic(self) -> bool:
+        """Whether the plane is longitude and latitude themselves."""
+        return is_lonlat(self.crs)
+
+    def forward(self, lon: ArrayLike, lat: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Return x and y for places in degrees."""
+        if self.is_geographic:
+            return wrap_longitude(lon, self.center_lon), np.asarray(lat, dtype=np.float64)
+        return self._transform(lon, lat, "INVERSE")
+
+    def inverse(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Return longitude (-180 to 180) and latitude for points of the plane."""
+        if self.is_geographic:
+            on_earth = np.abs(y) <= 90
+            return np.where(on_earth, wrap_longitude(x), np.nan), np.where(on_earth, y, np.nan)
+        lon, lat = self._transform(x, y, "FORWARD")
+        return wrap_longitude(lon), lat
+
+    def _transform(
+        self, first: ArrayLike, second: ArrayLike, direction: str
+    ) -> tuple[np.ndarray, np.ndarray]:
+        pair = np.array(np.broadcast_arrays(first, second), dtype=np.float64)
+        flat = pair.reshape(2, -1)
+        flat[0], flat[1] = _to_lonlat(self.crs.srs).transform(*flat, direction=direction)
+        flat[:, ~np.isfinite(flat).all(axis=0)] = np.nan
+        return pair[0], pair[1]
+
+
+def fitting_projection(lon: Any, lat: Any) -> Projection:
+    """Choose the plane in which to fit data at these places.
+
+    Parameters
+    ----------
+    lon, lat : numpy or dask arrays
+        Degrees. Only the one-degree cells that they occupy count, so the choice does not depend
+        on their order, chunks or density.
+
+    Returns
+    -------
+    Projection
+        Albers (EPSG:5070) over the contiguous US; Lambert's equal-area projection, centred on
+        the data, where they fit in a hemisphere; otherwise longitude and latitude, with the seam
+        in the widest empty band of longitudes, or at 180 degrees if there is none.
+    """
+    if dask.is_dask_collection(lon):
+        blocks = zip(lon.to_delayed().ravel(), lat.to_delayed().ravel(), strict=True)
+        parts = compute(*(dask.delayed(_occupied_cells)(*block) for block in blocks))
+        cells = np.unique(np.concatenate(parts))
+    else:
+        cells = _occupied_cells(lon, lat)
+    cell_lat, cell_lon = cells // 360 - 89.5, cells % 360 - 179.5
+
+    in_conus = (cell_lon > _CONUS_WEST) & (cell_lon < _CONUS_EAST)
+    if np.all(in_conus & (cell_lat > _CONUS_SOUTH) & (cell_lat < _CONUS_NORTH)):
+        return Projection(CRS.from_epsg(CONUS_ALBERS), -96.0)
+
+    vectors = unit_vectors(cell_lon, cell_lat)
+    center = np.cos(np.radians(cell_lat)) @ vectors
+    if np.min(vectors @ center) > 0:
+        lon_0 = round(float(np.degrees(np.arctan2(center[1], center[0]))), 1)
+        lat_0 = round(float(np.degrees(np.arctan2(center[2], np.hypot(*center[:2])))), 1)
+        return Projection(CRS(f"+proj=laea +lon_0={lon_0} +lat_0={lat_0} +datum=WGS84"), lon_0)
+    return Projection(LONLAT, _opposite_widest_gap(np.unique(cell_lon)))
+
+
+def _occupied_cells(lon: ArrayLike, lat: ArrayLike) -> np.ndarray:
+    column = np.clip(wrap_longitude(lon).ravel() + 180, 0, 359).astype(np.intp)
+    row = np.clip(np.ravel(lat) + 90, 0, 179).astype(np.intp)
+    return np.flatnonzero(np.bincount(row * 360 + column))
+
+
+def _opposite_widest_gap(longitudes: np.ndarray) -> float:
+    gaps = np.diff(longitudes, append=longitudes[0] + 360)
+    widest = int(np.argmax(gaps))
+    if gaps[widest] <= gaps[-1] + 1:  # no better than the gap at 180 degrees, give or take a cell
+        widest = -1
+    return float(wrap_longitude(longitudes[widest] + gaps[widest] / 2 + 180))

@@ -1,0 +1,173 @@
+"""Areas of interest: named ones, boxes and GeoJSON polygons."""
+
+import json
+import os
+import threading
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from msss.errors import InputError, unknown_name
+from msss.geo import borders
+from msss.geo.sphere import fold_longitudes, wrap_longitude
+
+_NAMED = {
+    "conus": borders.conus,
+    "land": borders.land,
+    "ocean": lambda: shapely.box(-180, -90, 180, 90) - borders.land(),
+}
+_CELLS = 512
+_OUTSIDE, _INSIDE, _ON_EDGE = 0, 1, 2
+# GEOS builds a prepared geometry's index on first use, which threads must not share.
+_geos_lock = threading.Lock()
+
+
+class Region:
+    """An area in longitude (-180 to 180) and latitude, its edge included."""
+
+    def __init__(self, name: str, geometry: shapely.Geometry) -> None:
+        self.name = name
+        self.geometry = geometry
+        west, south, east, north = geometry.bounds
+        self._origin = np.array([west, south])
+        self._step = np.array([east - west, north - south]) / _CELLS
+        self._cells = self._classify_cells()
+
+    def contains(self, lon: ArrayLike, lat: ArrayLike) -> np.ndarray:
+        """Tell which places lie in the region. NaN lies nowhere."""
+        lon, lat = np.broadcast_arrays(wrap_longitude(lon), np.asarray(lat, dtype=np.float64))
+        shape, lon, lat = lon.shape, lon.ravel(), lat.ravel()
+        state = self._cells[self._cell_of(lon, lat)]
+        inside, unsure = state == _INSIDE, state == _ON_EDGE
+        inside[unsure] = self._covers(lon[unsure], lat[unsure])
+        on_seam = lon == -180
+        inside[on_seam] |= self._covers(180.0, lat[on_seam])
+        return inside.reshape(shape)
+
+    def outline(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the longitudes and latitudes of closely spaced points along the edge."""
+        edge = shapely.segmentize(self.geometry.boundary, self._step.max() / 2)
+        lon, lat = shapely.get_coordinates(edge).T
+        return lon, lat
+
+    def _covers(self, lon: ArrayLike, lat: ArrayLike) -> np.ndarray:
+        with _geos_lock:
+            shapely.prepare(self.geometry)
+            return shapely.intersects_xy(self.geometry, lon, lat)
+
+    def _cell_of(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Index a raster whose two outer rings of cells lie beyond the bounds and take NaN."""
+        return tuple(
+            np.fmin(np.fmax((values - start) / step + 2, 0), _CELLS + 4).astype(np.intp)
+            for values, start, step in zip((lon, lat), self._origin, self._step, strict=True)
+        )
+
+    def _classify_cells(self) -> np.ndarray:
+        """Settle whole cells once, so that only points near the edge need the polygon."""
+        in_cells = shapely.transform(self.geometry.boundary, lambda points: points / self._step)
+        edge = shapely.get_coordinates(shapely.segmentize(in_cells, 0.5)) * self._step
+        near_edge = np.zeros((_CELLS + 5, _CELLS + 5), dtype=bool)
+        near_edge[self._cell_of(*edge.T)] = True
+        near_edge = ndimage.maximum_filter(near_edge, size=3)
+        # A patch of cells that the edge does not cross is all in or all out.
+        patches, _ = ndimage.label(~near_edge)
+        labels, first_cells = np.unique(patches, return_index=True)
+        corners = np.column_stack(np.unravel_index(first_cells, patches.shape))
+        centers = self._origin + (corners - 1.5) * self._step
+        states = np.where(self._covers(*centers.T), _INSIDE, _OUTSIDE).astype(np.uint8)
+        states[labels == 0] = _ON_EDGE
+        return states[np.searchsorted(labels, patches)]
+
+
+def get_region(spec: Any) -> Region | None:
+    """Return the region that `spec` describes.
+
+    Parameters
+    ----------
+    spec : str, path, sequence, shapely polygon, Region or None
+        "conus", "land" or "ocean"; ``[west, south, east, north]`` in degrees, also as text with
+        commas, where west > east crosses 180 degrees; or a GeoJSON file of polygons.
+    """
+    if spec is None or isinstance(spec, Region):
+        return spec
+    if isinstance(spec, shapely.Geometry):
+        return _polygons("the given polygon", spec)
+    if not isinstance(spec, str | os.PathLike):
+        return _box(spec)
+    text = os.fspath(spec).strip()
+    if text.casefold() in _NAMED:
+        return _named(text.casefold())
+    if os.path.exists(text) or text.casefold().endswith("json"):
+        return _geojson(Path(text))
+    if "," in text:
+        return _box(text.strip("[]()").split(","))
+    error = unknown_name("region", text, _NAMED)
+    raise InputError(f"{error} Or give west,south,east,north in degrees, or a GeoJSON file.")
+
+
+@cache
+def _named(name: str) -> Region:
+    return Region(name, _NAMED[name]())
+
+
+def _box(edges: Any) -> Region:
+    try:
+        west, south, east, north = map(float, edges)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The region {edges!r} is not four numbers. Give west, south, east, north in degrees."
+        ) from None
+    name = f"[{west:g}, {south:g}, {east:g}, {north:g}]"
+    width = east - west if east >= west else east - west + 360
+    if not (-90 <= south < north <= 90 and abs(west) <= 360 and abs(east) <= 360 and width > 0):
+        raise InputError(
+            f"The region {name} is not a box. Give west, south, east, north in degrees, "
+            "with south below north and both within -90 to 90."
+        )
+    if width >= 360:
+        west, east = -180.0, 180.0
+    elif east < west:
+        west, east = (west, east + 360) if east <= 180 else (west - 360, east)
+    return Region(name, fold_longitudes(shapely.box(west, south, east, north)))
+
+
+def _geojson(path: Path) -> Region:
+    try:
+        document = json.loads(path.read_bytes())
+        features = document.get("features", [document])
+        shapes = [feature.get("geometry", feature) for feature in features]
+        parts = [shapely.geometry.shape(shape) for shape in shapes if shape]
+    except OSError as error:
+        raise InputError(f"Cannot read the region file {path}: {error.strerror}.") from None
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise InputError(
+            f"The region file {path} is not GeoJSON ({error}). Export it as GeoJSON polygons."
+        ) from None
+    return _polygons(path.name, shapely.GeometryCollection(parts))
+
+
+def _polygons(name: str, geometry: shapely.Geometry) -> Region:
+    # Mending a self-crossing ring can nest collections three deep.
+    parts = shapely.make_valid(shapely.get_parts(shapely.force_2d(geometry)))
+    parts = shapely.get_parts(shapely.get_parts(parts))
+    area = shapely.union_all(parts[shapely.area(parts) > 0])
+    if area.is_empty:
+        raise InputError(f"The region {name} holds no polygon. Give an area, not points or lines.")
+    west, south, east, north = area.bounds
+    if max(-west, east) > 360 or max(-south, north) > 90:
+        raise InputError(
+            f"The region {name} has bounds {area.bounds}, which are not degrees. "
+            "Export it in longitude and latitude (EPSG:4326)."
+        )
+    return Region(name, fold_longitudes(area))

@@ -1,0 +1,67 @@
+"""Angles and distances on a spherical Earth."""
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+from shapely.affinity import translate
+
+EARTH_RADIUS_KM = 6371.0
+GEOSTATIONARY_RADIUS_KM = 42164.0
+
+
+def wrap_longitude(lon: ArrayLike, center: float = 0.0) -> np.ndarray:
+    """Shift longitudes by whole turns into [center - 180, center + 180)."""
+    lon = np.asarray(lon, dtype=np.float64)
+    return lon - 360.0 * np.floor((lon - center + 180.0) / 360.0)
+
+
+def fold_longitudes(geometry: shapely.Geometry) -> shapely.Geometry:
+    """Cut a geometry at the antimeridian and bring every piece into -180..180."""
+    west, _, east, _ = geometry.bounds
+    if geometry.is_empty or (west >= -180 and east <= 180):
+        return geometry
+    world = shapely.box(-180, -90, 180, 90)
+    pieces = shapely.get_parts([translate(geometry, turn) & world for turn in (-360, 0, 360)])
+    return shapely.union_all(
+        pieces[shapely.get_dimensions(pieces) == shapely.get_dimensions(geometry)]
+    )
+
+
+def unit_vectors(lon: ArrayLike, lat: ArrayLike) -> np.ndarray:
+    """Return places, given in degrees, as points on the unit sphere, with shape (..., 3)."""
+    lon, lat = np.radians(lon, dtype=np.float64), np.radians(lat, dtype=np.float64)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+
+
+def view_zenith(lon: ArrayLike, lat: ArrayLike, satellite_lon: ArrayLike) -> np.ndarray:
+    """Return the angle between the vertical and a geostationary satellite.
+
+    Parameters
+    ----------
+    lon, lat : array_like
+        The place on the ground, in degrees.
+    satellite_lon : array_like
+        The longitude under the satellite, in degrees east.
+
+    Returns
+    -------
+    numpy.ndarray
+        Degrees: 0 under the satellite, 90 at the limb and more beyond it.
+    """
+    cos_arc = np.cos(np.radians(lat)) * np.cos(np.radians(np.subtract(lon, satellite_lon)))
+    across = GEOSTATIONARY_RADIUS_KM * np.sqrt(1.0 - cos_arc**2)
+    return np.degrees(np.arctan2(across, GEOSTATIONARY_RADIUS_KM * cos_arc - EARTH_RADIUS_KM))
+
+
+class NearestPoint:
+    """Finds the nearest of a set of places, given in degrees, by great-circle distance."""
+
+    def __init__(self, lon: ArrayLike, lat: ArrayLike) -> None:
+        # Sliding-midpoint splits build faster than medians and query as fast on pixels.
+        self._tree = KDTree(unit_vectors(lon, lat), balanced_tree=False)
+
+    def query(self, lon: ArrayLike, lat: ArrayLike, rank: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distance in km to, and the index of, the nearest (or `rank`-th) place."""
+        chord, index = self._tree.query(unit_vectors(lon, lat), k=[rank], workers=-1)
+        return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chord[..., 0] / 2, 1)), index[..., 0]

@@ -1,0 +1,140 @@
+"""The places of a field's pixels: a grid with axes, a swath or a list of points."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pyproj import CRS
+
+from msss.errors import InputError
+from msss.geo import Projection
+from msss.geo.projections import get_crs
+from msss.io.variables import Index, Variable
+
+MAX_GRID_CELLS = 1_000_000_000
+BLOCK_CELLS = 500_000
+_NINES = (99, 999, 9999, 99999, 999999)
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Two variables that give each pixel's coordinates in `crs`, once multiplied by `scale`."""
+
+    label: str
+    x: Variable
+    y: Variable
+    crs: CRS
+    scale: float = 1.0
+
+    def coordinates(self, index: Index, dims: tuple[str, ...]) -> list[np.ndarray]:
+        """Read x and y, with NaN for pixels that have no place."""
+        x, y = np.broadcast_arrays(self.x.values(index, dims), self.y.values(index, dims))
+        if not self.crs.is_geographic:
+            return [x * self.scale, y * self.scale]
+        return [degrees(self.label, self.x, x, 360), degrees(self.label, self.y, y, 90)]
+
+
+def degrees(label: str, variable: Variable, values: np.ndarray, limit: float) -> np.ndarray:
+    """Check that angles are within `limit`, blanking undeclared fill values such as 999."""
+    beyond = np.abs(values) > limit + 1e-4
+    suspects = values[beyond]
+    wrong = suspects[~np.isin(np.floor(np.abs(suspects)), _NINES) & (np.abs(suspects) < 1e9)]
+    if wrong.size:
+        raise InputError(
+            f"{label}: {variable.base_name!r} holds {wrong[0]:.10g}, which is not within "
+            f"±{limit} degrees. If the coordinates are projected, give their CRS (crs, such as "
+            "'EPSG:3857'); otherwise check that longitude and latitude are not swapped."
+        )
+    return np.where(beyond, np.nan, np.clip(values, -limit, limit))
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Where pixels lie.
+
+    Attributes
+    ----------
+    dims, shape : tuple
+        Two dimensions in stored order, or one for a list of points. "Rows" run along the first.
+    crs : pyproj.CRS or None
+        The system of `x` and `y`.
+    x, y : numpy.ndarray or None
+        Axes of cell centres, if there are any.
+    transposed : bool
+        Whether x, not y, runs along the first dimension.
+    places, index
+        Per-pixel coordinates, which take precedence over axes, and the slice of them to read.
+    """
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    crs: Any = None
+    x: Any = None
+    y: Any = None
+    transposed: bool = False
+    places: Places | None = None
+    index: Index | None = None
+
+    @classmethod
+    def regular(cls, x: ArrayLike, y: ArrayLike, crs: Any) -> "Grid":
+        """Return the grid with these axes of cell centres, in the units of `crs`."""
+        x, y, crs = np.asarray(x, np.float64), np.asarray(y, np.float64), get_crs(crs)
+        check_size(y.size, x.size, "Use a coarser grid or a smaller region.")
+        dims = ("lat", "lon") if Projection(crs).is_geographic else ("y", "x")
+        return cls(dims, (y.size, x.size), crs, x, y)
+
+    @classmethod
+    def covering(cls, bounds: ArrayLike, spacing: float, crs: Any) -> "Grid":
+        """Return a north-up grid over ``(xmin, ymin, xmax, ymax)``, in the units of `crs`.
+
+        Cell edges are multiples of `spacing`, so that grids of different scenes line up.
+        """
+        if not 0 < spacing < math.inf:
+            raise InputError(f"The grid spacing is {spacing}. Give a positive number.")
+        low, high = np.reshape(bounds, (2, 2)) / spacing
+        first = np.floor(low)
+        counts = np.maximum(np.ceil(high) - first, 2)
+        unit = get_crs(crs).axis_info[0].unit_name
+        check_size(*counts[::-1], f"Use a spacing larger than {spacing:g} ({unit}).")
+        x, y = ((first[axis] + 0.5 + np.arange(counts[axis])) * spacing for axis in (0, 1))
+        return cls.regular(x, y[::-1], crs)
+
+    @property
+    def has_axes(self) -> bool:
+        """Whether x and y are each one-dimensional."""
+        return self.x is not None
+
+    def block_rows(self, cells: int = BLOCK_CELLS) -> int:
+        """Return how many rows hold about `cells` pixels."""
+        return max(1, min(self.shape[0], cells // math.prod(self.shape[1:])))
+
+    def row_blocks(self, cells: int = BLOCK_CELLS) -> Iterator[slice]:
+        """Split the rows into runs of about `cells` pixels."""
+        step = self.block_rows(cells)
+        for start in range(0, self.shape[0], step):
+            yield slice(start, min(start + step, self.shape[0]))
+
+    def lonlat(self, rows: slice = slice(None), where: Any = ...) -> tuple[np.ndarray, np.ndarray]:
+        """Return the degrees of some rows, NaN off the Earth; only at a mask `where`, if given."""
+        if self.places is not None:
+            x, y = self.places.coordinates({**(self.index or {}), self.dims[0]: rows}, self.dims)
+            lon, lat = Projection(self.places.crs).inverse(x[where], y[where])
+            return lon, np.where(np.isnan(lon), np.nan, lat)
+        if self.transposed:
+            x, y = np.broadcast_arrays(self.x[rows, None], self.y)
+        else:
+            x, y = np.broadcast_arrays(self.x, self.y[rows, None])
+        return Projection(self.crs).inverse(x[where], y[where])
+
+
+def check_size(rows: float, columns: float, remedy: str, limit: int = MAX_GRID_CELLS) -> None:
+    """Refuse a grid of more than `limit` cells."""
+    cells = float(rows) * float(columns)
+    if not cells <= limit:
+        raise InputError(
+            f"A grid of {rows:,.0f} by {columns:,.0f} has {cells:,.0f} cells, over the limit of "
+            f"{limit:,}. {remedy}"
+        )

@@ -1,0 +1,126 @@
+"""Choosing one time and one level of a variable that has several."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+import cftime
+import numpy as np
+import pandas as pd
+
+from msss.errors import InputError, unknown_name
+from msss.io.variables import Catalog, Variable
+
+
+def time_axis(
+    catalog: Catalog, variable: Variable, spatial: Sequence[str]
+) -> tuple[str | None, list[str]]:
+    """Return a variable's time dimension, if it has one, and its times as ISO text.
+
+    Steps that cannot be dated are named by their index.
+    """
+    listed = variable.text("coordinates").split()
+    clocks = [
+        other
+        for other in catalog.variables.values()
+        if " since " in other.text("units") and other.lies_on(variable) and len(other.dims) < 2
+        if not set(other.dims) & set(spatial) and (other.dims or _is_valid_time(other, listed))
+    ]
+    clocks.sort(
+        key=lambda clock: (not _is_valid_time(clock, listed), clock.dims != (clock.base_name,))
+    )
+    for dim in variable.dims:
+        clock = next((clock for clock in clocks if clock.dims == (dim,)), None)
+        if clock or (dim.casefold() == "time" and dim not in spatial):
+            steps = [str(step) for step in range(variable.sizes[dim])]
+            return dim, (clock and _dates(clock)) or steps
+    for clock in clocks:
+        if _is_valid_time(clock, listed) and (dates := _dates(clock)):
+            return None, dates
+    start = pd.to_datetime(str(catalog.attrs.get("time_coverage_start")), errors="coerce", utc=True)
+    return None, [] if pd.isna(start) else [start.strftime("%Y-%m-%dT%H:%M:%S")]
+
+
+def choose_time(label: str, times: list[str], time: Any) -> int:
+    """Return the position of `time`: an index, a date, or the start of an ISO time."""
+    if time is None and len(times) <= 1:
+        return 0
+    if not times:
+        raise InputError(f"{label} has no times to choose from. Leave time out.")
+    choices = f"an index from 0 to {len(times) - 1}, or one of {listing(times)}"
+    if time is None:
+        raise InputError(f"{label} has {len(times)} times. Choose one (time): {choices}.")
+    text = str(np.datetime64(time, "s") if isinstance(time, np.datetime64) else time).strip()
+    if re.fullmatch(r"-?\d+", text) and -len(times) <= int(text) < len(times):
+        return int(text) % len(times)
+    start = re.sub(r"(\.\d+)?(Z|\+00:00)?$", "", text.upper().replace(" ", "T"))
+    matches = [i for i, iso in enumerate(times) if re.match(rf"{re.escape(start)}(\D|$)", iso)]
+    if len(matches) != 1:
+        raise InputError(f"{label} has {len(matches)} times that match {text!r}. Give {choices}.")
+    return matches[0]
+
+
+def choose_levels(
+    catalog: Catalog, variable: Variable, dims: Sequence[str], level: Any
+) -> tuple[dict[str, int], str]:
+    """Return the position along each of `dims` that `level` picks, and the choice in words.
+
+    `level` is a coordinate value, a mapping from dimensions to values, or text such as "depth=5".
+    A dimension without coordinates counts from 0.
+    """
+    label = f"{catalog.label}: {variable.base_name!r}"
+    if isinstance(level, str) and "=" in level:
+        level = {
+            key.strip(): value
+            for key, _, value in (item.partition("=") for item in level.split(","))
+        }
+    if level is not None and not dims:
+        raise InputError(f"{label} has no levels to choose from. Leave level out.")
+    if level is not None and not isinstance(level, Mapping):
+        level = {max(dims, key=lambda dim: variable.sizes[dim] > 1): level}
+    for dim in set(level or {}).difference(dims):
+        raise InputError(f"{label}: {unknown_name('dimension', dim, dims)}")
+
+    index, words = {}, []
+    for dim in dims:
+        wanted, size = (level or {}).get(dim), variable.sizes[dim]
+        if wanted is None and size == 1:
+            index[dim] = 0
+            continue
+        axis = catalog.find(dim, near=variable)
+        values = axis.values() if axis and axis.sizes == {dim: size} else np.arange(size)
+        number = np.nan if wanted is None else pd.to_numeric(wanted, errors="coerce")
+        misses = np.abs(values - number)
+        if not np.any(misses <= 1e-5 * abs(number)):
+            problem = f"{size} levels" if wanted is None else f"no level {wanted!r}"
+            raise InputError(
+                f"{label} has {problem} along {dim!r}. Choose one (level, as in "
+                f"'{dim}={values[0]:g}') from: {listing([f'{value:g}' for value in values])}."
+            )
+        index[dim] = int(np.nanargmin(misses))
+        words.append(f"{dim}={number:g}")
+    return index, ", ".join(words)
+
+
+def listing(items: Sequence[str], most: int = 24) -> str:
+    """Join items with commas, leaving out the middle of a long list."""
+    return ", ".join(items if len(items) <= most else [*items[: most // 2], "...", *items[-2:]])
+
+
+def _is_valid_time(clock: Variable, listed: Sequence[str]) -> bool:
+    """Tell the time of the data from others, such as that of a forecast's start."""
+    if standard_name := clock.text("standard_name"):
+        return standard_name == "time"
+    return clock.base_name.casefold() in ("time", "valid_time") or clock.base_name in listed
+
+
+def _dates(clock: Variable) -> list[str]:
+    values, calendar = clock.values().ravel(), clock.text("calendar") or "standard"
+    if not np.isfinite(values).all():
+        return []
+    try:
+        dates = cftime.num2date(values, clock.text("units"), calendar.casefold())
+    except (ValueError, OverflowError):
+        return []
+    return [(date + timedelta(seconds=0.5)).isoformat(timespec="seconds") for date in dates]
