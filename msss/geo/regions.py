@@ -30,8 +30,9 @@ _geos_lock = threading.Lock()
 class Region:
     """An area in longitude (-180 to 180) and latitude, its edge included."""
 
-    def __init__(self, name: str, geometry: shapely.Geometry) -> None:
+    def __init__(self, name: str, geometry: shapely.Geometry, file: str | None = None) -> None:
         self.name = name
+        self.file = file
         self.geometry = geometry
         west, south, east, north = geometry.bounds
         self._origin = np.array([west, south])
@@ -154,10 +155,10 @@ def _geojson(path: Path) -> Region:
         raise InputError(
             f"The region file {path} is not GeoJSON ({error}). Export it as GeoJSON polygons."
         ) from None
-    return _polygons(path.name, shapely.GeometryCollection(parts))
+    return _polygons(path.name, shapely.GeometryCollection(parts), str(path))
 
 
-def _polygons(name: str, geometry: shapely.Geometry) -> Region:
+def _polygons(name: str, geometry: shapely.Geometry, file: str | None = None) -> Region:
     # Mending a self-crossing ring can nest collections three deep.
     parts = shapely.make_valid(shapely.get_parts(shapely.force_2d(geometry)))
     parts = shapely.get_parts(shapely.get_parts(parts))
@@ -170,4 +171,4 @@ def _polygons(name: str, geometry: shapely.Geometry) -> Region:
             f"The region {name} has bounds {area.bounds}, which are not degrees. "
             "Export it in longitude and latitude (EPSG:4326)."
         )
-    return Region(name, fold_longitudes(area))
+    return Region(name, fold_longitudes(area), file)

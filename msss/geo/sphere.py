@@ -61,7 +61,16 @@ class NearestPoint:
         # Sliding-midpoint splits build faster than medians and query as fast on pixels.
         self._tree = KDTree(unit_vectors(lon, lat), balanced_tree=False)
 
-    def query(self, lon: ArrayLike, lat: ArrayLike, rank: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Return the distance in km to, and the index of, the nearest (or `rank`-th) place."""
-        chord, index = self._tree.query(unit_vectors(lon, lat), k=[rank], workers=-1)
-        return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chord[..., 0] / 2, 1)), index[..., 0]
+    def query(
+        self, lon: ArrayLike, lat: ArrayLike, rank: int = 1, within_km: float = np.inf
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the distance in km to, and the index of, the nearest (or `rank`-th) place.
+
+        The distance is infinite where it exceeds `within_km`, which shortens the search.
+        """
+        reach = 2 * np.sin(min(within_km / EARTH_RADIUS_KM, np.pi) / 2) + 1e-12
+        chord, index = self._tree.query(
+            unit_vectors(lon, lat), k=[rank], distance_upper_bound=reach, workers=-1
+        )
+        km = 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chord / 2, 1))
+        return np.where(np.isinf(chord), np.inf, km)[..., 0], index[..., 0]

@@ -17,7 +17,7 @@ from msss.io.geolocation import EASTING, LATITUDE, LONGITUDE, NORTHING, coordina
 from msss.io.grid import Grid, check_size
 from msss.io.netcdf import describe_netcdf
 from msss.io.quality import is_flag
-from msss.io.slices import choose_levels, choose_time, listing, time_axis
+from msss.io.slices import ChoiceNeededError, choose_levels, choose_time, listing, time_axis
 from msss.io.sources import expand_paths
 from msss.io.tables import describe_table, is_table
 from msss.io.variables import Catalog, Variable
@@ -65,7 +65,7 @@ class Field:
         if not variable.lies_on(self.variable):
             raise InputError(
                 f"{self.catalog.label}: {variable.base_name!r} has the dimensions {variable.dims}, "
-                f"unlike {self.variable.base_name!r}. Give it as FILE:VARIABLE to sample it by place."
+                f"not {self.variable.dims}. Give it as FILE:VARIABLE to sample it by place."
             )
         return replace(self, variable=variable)
 
@@ -104,6 +104,28 @@ def open_field(
         index[time_dim] = step
     date = times[step] if times and "T" in times[step] else None
     return Field(catalog, chosen, replace(grid, index=index), index, date, level_text, missing)
+
+
+def open_places(
+    catalog: Catalog, variable: str | None = None, group: str | None = None, crs: Any = None
+) -> Field:
+    """Return an empty field at an input's pixels, for when only its places matter."""
+    fields = [] if catalog.is_table else candidate_fields(catalog)
+    if variable or group or len({tuple(_spatial_dims(catalog, item)) for item in fields}) > 1:
+        template = choose_variable(catalog, variable, group)
+    elif fields:
+        template = fields[0]
+    else:
+        axes = [
+            item for item in catalog.variables.values() if catalog.is_table or _is_coordinate(item)
+        ]
+        sizes = {dim: size for axis in reversed(axes) for dim, size in axis.sizes.items()}
+        template = Variable("the places", sizes, np.dtype(float), {}, None)
+    grid = locate(catalog, template, crs)
+    check_size(grid.shape[0], math.prod(grid.shape[1:]), f"Cut {catalog.label} into tiles.")
+    index = {dim: 0 for dim in template.dims if dim not in grid.dims}
+    empty = replace(template, sizes=dict(zip(grid.dims, grid.shape, strict=True)), store=None)
+    return Field(catalog, empty, replace(grid, index=index), index, None, "", ())
 
 
 def list_times(
@@ -179,7 +201,9 @@ def choose_variable(
     if not fields:
         raise InputError(f"{catalog.label} has no numeric field with coordinates. Check the file.")
     names = listing([item.name for item in fields], most=60)
-    raise InputError(f"{catalog.label} has no single main field. Choose a variable from: {names}.")
+    raise ChoiceNeededError(
+        f"{catalog.label} has no single main field. Choose a variable from: {names}."
+    )
 
 
 def _is_coordinate(variable: Variable) -> bool:

@@ -94,9 +94,20 @@ def read(
         Attributes describe the field and give the count that each filter removed.
     """
     inputs = open_inputs(
-        paths, variable, region=region, keep=keep, quality=quality, time=time, level=level, group=group,
-        crs=crs, covariates=covariates, error=error, mask=mask, missing=missing,
-    )  # fmt: skip
+        paths,
+        variable,
+        region=region,
+        keep=keep,
+        quality=quality,
+        time=time,
+        level=level,
+        group=group,
+        crs=crs,
+        covariates=covariates,
+        error=error,
+        mask=mask,
+        missing=missing,
+    )
     return inputs.observations(chunks)
 
 
@@ -122,11 +133,16 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Opened inputs. `reopen` holds what is needed to open their fields again."""
+    """Opened inputs.
+
+    `reopen` holds what is needed to open their fields again. `files` lists every file that is
+    read, the inputs first.
+    """
 
     scenes: list[Scene]
     covariates: list[Covariate]
     reopen: dict[str, Any]
+    files: list[str]
 
     def observations(self, chunks: int | None = None) -> xr.Dataset:
         """Read every block, now or (with `chunks`) on demand."""
@@ -174,7 +190,7 @@ class Inputs:
             raise InputError(
                 f"{', '.join(sources)}: {kept} of {kept + sum(removed.values()):,} pixels of "
                 f"{variable.base_name!r} are left, too few to fit. Removed by each filter: "
-                f"{counts or 'none'}. Loosen the region, keep or quality setting, or use another scene."
+                f"{counts or 'none'}. Loosen the filters, or use another scene."
             )
         rules = [
             scene.quality.description if scene.quality else "no flag applied"
@@ -193,7 +209,7 @@ class Inputs:
             "level": fields[0].level or None,
             "region": first.region.name if first.region else None,
             "quality": "; ".join(dict.fromkeys(rules)),
-            "synthetic": int(any(map(_is_synthetic, fields))),
+            "synthetic": int(any(field.catalog.is_synthetic for field in fields)),
             **_natural_bounds(fields[0], low, high),
             "pixels": kept + sum(removed.values()),
             **{f"removed_{name}": count for name, count in removed.items()},
@@ -251,8 +267,9 @@ def open_inputs(
                 layers[item.name] = layer(item)
             elif satellite is None:
                 raise InputError(
-                    f"{field.catalog.label} does not say where its satellite was, which the covariate "
-                    f"{item.name!r} needs. Remove it, or give a table a satellite_lon column."
+                    f"{field.catalog.label} does not say where its satellite was, which the "
+                    f"covariate {item.name!r} needs. Remove it, or give a table the column "
+                    "satellite_lon."
                 )
         mask_layer, error_layer = (layer(item) if item else None for item in extras)
         rule = quality_rule(field.catalog, field.variable, quality)
@@ -265,7 +282,8 @@ def open_inputs(
     ):
         names = [scene.field.variable.name for scene in scenes]
         reopen = {"fields": list(zip(sources, names, strict=True)), "choices": choices}
-    return Inputs(scenes, wanted, reopen)
+    files = [*sources, *(item.file for item in helpers), area and area.file]
+    return Inputs(scenes, wanted, reopen, [file for file in files if isinstance(file, str)])
 
 
 def _parse_covariates(specs: Any) -> list[Covariate]:
@@ -300,7 +318,8 @@ def _refuse_mixed_fields(fields: list[Field]) -> None:
         units = {field.variable.text("units").casefold() for field in (first, other)} - {""}
         if len(names) > 1 or len(units) > 1:
             held = (
-                f"{field.catalog.label} holds {field.variable.base_name!r} in {field.variable.text('units')!r}"
+                f"{field.catalog.label} holds {field.variable.base_name!r} "
+                f"in {field.variable.text('units')!r}"
                 for field in (first, other)
             )
             raise InputError(f"{' but '.join(held)}. Merge only inputs of one field in one unit.")
@@ -331,14 +350,11 @@ def _lazy_column(name: str, tasks: list[Any], tallies: tuple[Tally, ...]) -> das
     )
 
 
-def _is_synthetic(field: Field) -> bool:
-    return str(field.catalog.attrs.get("synthetic", "")).casefold() not in ("", "0", "false", "no")
-
-
 def _natural_bounds(field: Field, low: float, high: float) -> dict[str, float]:
     """Return the limits of a quantity that has them, provided that the data respect them."""
     variable = field.variable
-    words = f"{variable.base_name} {variable.text('standard_name')} {variable.text('long_name')}".casefold()
+    names = variable.base_name, variable.text("standard_name"), variable.text("long_name")
+    words = " ".join(names).casefold()
     for pattern, (lower, upper) in _NATURAL_BOUNDS.items():
         if (
             re.search(pattern, words)

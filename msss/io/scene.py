@@ -32,10 +32,14 @@ Layer = Field | Sampler
 
 @dataclass(frozen=True)
 class Block:
-    """The pixels of some rows that pass every filter; `kept` marks them within those rows."""
+    """The pixels of some rows that pass every filter.
+
+    `observed` has the shape of those rows. It also holds sound values that cannot be fitted for
+    want of a covariate or an error.
+    """
 
     columns: dict[str, np.ndarray]
-    kept: np.ndarray
+    observed: np.ndarray
     removed: Counter[str]
 
 
@@ -103,6 +107,8 @@ class Scene:
         if self.mask:
             apply("mask", np.abs(sample(self.mask)) > 0)
         apply("keep", (columns["value"] >= self.keep[0]) & (columns["value"] <= self.keep[1]))
+        observed = np.full(raw.shape, np.nan)
+        observed[kept] = columns["value"]
         if self.satellite is not None:
             columns[VIEW_ZENITH] = view_zenith(
                 columns["lon"], columns["lat"], columns["satellite_lon"]
@@ -113,7 +119,7 @@ class Scene:
         if self.error:
             columns["error"] = sample(self.error)
             apply("error", columns["error"] > 0)
-        return Block(columns, kept, removed)
+        return Block(columns, observed, removed)
 
 
 def sample_layer(

@@ -13,6 +13,10 @@ from msss.errors import InputError, unknown_name
 from msss.io.variables import Catalog, Variable
 
 
+class ChoiceNeededError(InputError):
+    """An input holds several fields, times or levels, and none was chosen."""
+
+
 def time_axis(
     catalog: Catalog, variable: Variable, spatial: Sequence[str]
 ) -> tuple[str | None, list[str]]:
@@ -50,7 +54,7 @@ def choose_time(label: str, times: list[str], time: Any) -> int:
         raise InputError(f"{label} has no times to choose from. Leave time out.")
     choices = f"an index from 0 to {len(times) - 1}, or one of {listing(times)}"
     if time is None:
-        raise InputError(f"{label} has {len(times)} times. Choose one (time): {choices}.")
+        raise ChoiceNeededError(f"{label} has {len(times)} times. Choose one (time): {choices}.")
     text = str(np.datetime64(time, "s") if isinstance(time, np.datetime64) else time).strip()
     if re.fullmatch(r"-?\d+", text) and -len(times) <= int(text) < len(times):
         return int(text) % len(times)
@@ -94,7 +98,7 @@ def choose_levels(
         misses = np.abs(values - number)
         if not np.any(misses <= 1e-5 * abs(number)):
             problem = f"{size} levels" if wanted is None else f"no level {wanted!r}"
-            raise InputError(
+            raise (ChoiceNeededError if wanted is None else InputError)(
                 f"{label} has {problem} along {dim!r}. Choose one (level, as in "
                 f"'{dim}={values[0]:g}') from: {listing([f'{value:g}' for value in values])}."
             )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from functools import cached_property
 from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import fsspec
@@ -127,9 +129,13 @@ def load_table(source: str) -> Table:
     return table
 
 
-def write_table(path: str | Path, table: Table, added: dict[str, np.ndarray]) -> None:
+def write_table(
+    path: str | os.PathLike, table: Table, added: dict[str, np.ndarray], synthetic: Any = False
+) -> None:
     """Write a table's own columns and the `added` ones as CSV or Parquet."""
     as_parquet = re.search(_PARQUET, str(path).casefold())
+    if synthetic:
+        added = added | {"synthetic": np.ones(len(table.cells), dtype=bool)}
     columns = {}
     for name, cells in table.cells.items():
         if not pd.api.types.is_numeric_dtype(cells) and (as_parquet or table.decimal_mark == ","):
@@ -193,7 +199,7 @@ def _parse_text(label: str, text: str) -> Table:
     overflowing = (cells.iloc[:, len(header) :] != "").any(axis=1)
     if overflowing.any():
         raise InputError(
-            f"{label}, line {overflowing.idxmax()}, has more cells than the header's {len(header)}. "
+            f"{label}, line {overflowing.idxmax()}, has more cells than the header. "
             "Name every column, and quote any cell that holds the separator."
         )
     names = _column_names(header)

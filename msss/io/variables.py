@@ -140,6 +140,11 @@ class Catalog:
     attrs: dict[str, Any] = field(default_factory=dict)
     is_table: bool = False
 
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether the global attribute `synthetic` says that the data were simulated."""
+        return str(self.attrs.get("synthetic", "")).casefold() not in ("", "0", "false", "no")
+
     def find(self, name: str, near: Variable | None = None) -> Variable | None:
         """Return the variable called `name`, preferring the group of `near`."""
         matches = self._named(name)

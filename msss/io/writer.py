@@ -178,5 +178,5 @@ def _disk_errors(path: object) -> Iterator[None]:
         yield
     except (OSError, RuntimeError) as error:  # HDF5 reports a full disk as a RuntimeError
         raise InputError(
-            f"Cannot write {path} ({error}). Nothing was changed. Check that the disk has free space."
+            f"Cannot write {path} ({error}). Nothing was changed. Check that the disk has room."
         ) from None

@@ -103,6 +103,7 @@ class Design:
             replace(item, file=item.file and without_secrets(item.file)) for item in self.covariates
         ]
         return {
+            "synthetic": bool(self.attrs.get("synthetic")),
             "design": {
                 "crs": self.projection.crs.srs,
                 "center_lon": self.projection.center_lon,
@@ -110,7 +111,7 @@ class Design:
                 "satellites": self.satellites,
                 "view_zenith": self.zenith_rule,
                 "attrs": self.attrs,
-            }
+            },
         }
 
     @property
