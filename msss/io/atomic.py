@@ -40,12 +40,12 @@ def atomic_folder(path: str | os.PathLike, stale: Iterable[str] = ()) -> Iterato
 
 def refuse_overwrite(output: str | os.PathLike, inputs: Iterable[str | os.PathLike]) -> None:
     """Raise InputError if `output` is one of `inputs`, by any name, or a folder that holds one."""
-    output = Path(output).expanduser()
-    if not os.path.exists(output):
+    target = Path(output).expanduser().resolve()
+    if not os.path.exists(target):
         return
     for source in inputs:
         file = Path(source).expanduser()
-        if os.path.exists(file) and any(map(output.samefile, (file, *file.resolve().parents))):
+        if os.path.exists(file) and any(map(target.samefile, (file, *file.resolve().parents))):
             raise InputError(
                 f"The output {output} would overwrite the input {source}. Choose another output."
             )

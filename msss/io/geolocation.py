@@ -124,14 +124,7 @@ def _best(catalog: Catalog, variable: Variable, role: Role) -> Variable | None:
             continue
         if declared or named == 2 or (named and (catalog.is_table or other.base_name in listed)):
             is_listed = other.base_name in listed or other.dims == (other.base_name,)
-            rank = (
-                is_listed,
-                named == 2,
-                declared,
-                named,
-                len(other.dims),
-                other.group == variable.group,
-            )
+            rank = (is_listed, named == 2, len(other.dims), declared, other.group == variable.group)
             ranked.append((rank, other))
     top = max((rank for rank, _ in ranked), default=None)
     best = [other for rank, other in ranked if rank == top]

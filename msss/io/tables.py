@@ -163,7 +163,7 @@ def _as_numbers_if_lossless(table: Table, name: str) -> pd.Series:
         numbers = parse_numbers(cells.fillna(""), table.decimal_mark, name)
     except InputError:
         return cells
-    return pd.Series(numbers, cells.index).convert_dtypes(convert_floating=False)
+    return pd.Series(numbers, cells.index).convert_dtypes()
 
 
 def _defuse(cells: pd.Series) -> pd.Series:

@@ -1,0 +1,76 @@
+"""Small synthetic input files."""
+
+import netCDF4
+import numpy as np
+
+HEIGHT = 35786023.0
+GOES_EAST = {
+    "grid_mapping_name": "geostationary",
+    "perspective_point_height": HEIGHT,
+    "semi_major_axis": 6378137.0,
+    "semi_minor_axis": 6356752.31414,
+    "latitude_of_projection_origin": 0.0,
+    "longitude_of_projection_origin": -75.0,
+    "sweep_angle_axis": "x",
+}
+EAST, NORTH = {"units": "degrees_east"}, {"units": "degrees_north"}
+
+
+def write_netcdf(path, variables, attrs=None, format="NETCDF4"):
+    """Write ``{name: (dims, values, attrs)}`` exactly as given. A name may start with a group."""
+    with netCDF4.Dataset(path, "w", format=format) as file:
+        file.setncatts(attrs or {})
+        for name, (dims, values, own) in variables.items():
+            values, own, dims = np.asarray(values), dict(own), dims.split()
+            for dim, size in zip(dims, values.shape, strict=True):
+                if dim not in file.dimensions:
+                    file.createDimension(dim, size)
+            fill = own.pop("_FillValue", None)
+            stored = file.createVariable(name, values.dtype, dims, fill_value=fill)
+            stored.set_auto_maskandscale(False)
+            stored.setncatts(own)
+            stored[...] = values
+    return path
+
+
+def lonlat_file(path, values, attrs=None, *, lon=None, lat=None, more=None, **options):
+    """Write the field `v` on axes of longitude and latitude."""
+    values = np.atleast_2d(values)
+    lat = 40 + 0.25 * np.arange(values.shape[0]) if lat is None else lat
+    lon = 10 + 0.25 * np.arange(values.shape[1]) if lon is None else lon
+    variables = {
+        "lon": ("lon", lon, EAST),
+        "lat": ("lat", lat, NORTH),
+        "v": ("lat lon", values, attrs or {}),
+    }
+    return write_netcdf(path, variables | (more or {}), **options)
+
+
+def abi_file(path, values, x, y, *, axes=None, flags=None, origin=-75.0, mapping=None):
+    """Write `LST` and `DQF` in the ABI level 2 layout."""
+    axes = axes or {"units": "rad"}
+    link = {"grid_mapping": "goes_imager_projection"}
+    meanings = {"flag_values": np.uint8([0, 1, 2]), "flag_meanings": "good_qf, fair_qf, bad_qf"}
+    flags = np.zeros(np.shape(values), "u1") if flags is None else np.uint8(flags)
+    projection = GOES_EAST | {"longitude_of_projection_origin": origin} | (mapping or {})
+    variables = {
+        "x": ("x", x, axes | {"standard_name": "projection_x_coordinate"}),
+        "y": ("y", y, axes | {"standard_name": "projection_y_coordinate"}),
+        "LST": ("y x", values, link | {"units": "K", "ancillary_variables": "DQF"}),
+        "DQF": ("y x", flags, link | meanings),
+        "goes_imager_projection": ("", np.int32(0), projection),
+        "nominal_satellite_subpoint_lon": ("", np.float32(origin - 0.2), EAST),
+    }
+    return write_netcdf(path, variables)
+
+
+def smooth(lon, lat):
+    return 10 + np.sin(lon / 2) + np.cos(lat / 2)
+
+
+def cloudy_field(lon, lat, noise=0.02):
+    """Return a smooth field, and a noisy copy with a square gap."""
+    truth = smooth(*np.meshgrid(lon, lat))
+    values = truth + np.random.default_rng(0).normal(0, noise, truth.shape)
+    values[8:13, 10:15] = np.nan
+    return truth, values

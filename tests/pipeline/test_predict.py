@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from msss import MSSS, InputError, read
+from msss.pipeline.design import Design
+from msss.pipeline.predict import predict_file
+from tests.io.files import EAST, NORTH, cloudy_field, lonlat_file, write_netcdf
+
+LON, LAT = 10 + 0.25 * np.arange(26), 45 - 0.25 * np.arange(22)
+HEIGHT = np.random.default_rng(1).normal(size=(22, 26))
+TRUTH, VALUES = (array + 2 * HEIGHT for array in cloudy_field(LON, LAT))
+
+
+def saved_model(folder, covariate):
+    more = {"height": ("lat lon", HEIGHT, {})}
+    path = lonlat_file(folder / "in.nc", VALUES, lon=LON, lat=LAT, more=more)
+    obs = read(path, "v", covariates=[covariate]).assign_attrs(synthetic=1)
+    design = Design.of(obs)
+    model = MSSS(random_state=0).fit(*design.training(obs))
+    model.metadata_.update(design.metadata())
+    model.save(folder / "fit.model.nc")
+    return folder / "fit.model.nc"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return saved_model(tmp_path_factory.mktemp("model"), "height")
+
+
+def test_a_grid_and_a_table_agree_with_the_truth(model, tmp_path):
+    predict_file(model, tmp_path / "grid.nc", like=model.parent / "in.nc")
+    rows = f"name,LAT,Lon,Height\ngap,{LAT[10]},{LON[12]},{HEIGHT[10, 12]}\nlost,,,1\nflat,42,12,\n"
+    (tmp_path / "at.csv").write_text(rows)
+    text = predict_file(model, tmp_path / "out.csv", at=tmp_path / "at.csv")
+    table = pd.read_csv(tmp_path / "out.csv")
+    with xr.open_dataset(tmp_path / "grid.nc") as grid:
+        np.testing.assert_allclose(grid["mean"], TRUTH, atol=0.15)
+        np.testing.assert_allclose(table["sd"], [grid.sd[10, 12], np.nan, np.nan], rtol=1e-5)
+        assert grid.title.startswith("SYNTHETIC")
+    assert table["name"].tolist() == ["gap", "lost", "flat"] and table["synthetic"].all()
+    assert "1 of 3 places" in text
+
+
+def test_bare_axes_with_a_covariate_from_its_own_file(tmp_path):
+    model = saved_model(tmp_path, f"{tmp_path / 'in.nc'}:height")
+    axes = write_netcdf(
+        tmp_path / "axes.nc", {"lon": ("lon", LON[::2], EAST), "lat": ("lat", LAT, NORTH)}
+    )
+    predict_file(model, tmp_path / "out.nc", like=axes)
+    with xr.open_dataset(tmp_path / "out.nc") as out:
+        np.testing.assert_allclose(out["mean"], TRUTH[:, ::2], atol=0.15)
+
+
+def test_mistakes(model, tmp_path):
+    (points := tmp_path / "at.csv").write_text("lon,lat\n12,42\n")
+    for out, options, message in [
+        (tmp_path / "out.csv", {"at": points}, "needs the covariate 'height'"),
+        (tmp_path / "out.csv", {}, "either --at"),
+        (tmp_path / "out.nc", {"like": model.parent / "in.nc", "region": "conus"}, "No place"),
+        (points, {"at": points}, "would overwrite"),
+        (model, {"at": points}, "would overwrite"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            predict_file(model, out, **options)
+    assert list(tmp_path.iterdir()) == [points]
