@@ -18,7 +18,7 @@ from msss.errors import InputError
 from msss.kernels.lattice import split_keys
 from msss.predictive import Predictive
 from msss.shrinkage.geometry import angle_and_ratio
-from msss.training import as_tables, is_dask
+from msss.training import as_tables, is_dask, on_model_scale
 from msss.trees.fitting import MAX_KNOTS
 
 MAX_COVARIATES = 200
@@ -156,7 +156,8 @@ class MSSS(RegressorMixin, BaseEstimator):
             Coordinates, then covariates. Dask chunks are never gathered in one process.
         y : array or dask array of shape (n,)
         sample_weight : array or dask array of shape (n,), optional
-            Relative precisions, 1 / error², in any unit. Rows of weight 0 are left out.
+            Relative precisions, 1 / error², with errors on the scale of y (not of its transform)
+            and in any unit. Rows of weight 0 are left out.
         covariate_names : sequence of str, optional
             For error messages. The default is the data frame's column names.
         progress : callable, optional
@@ -176,7 +177,9 @@ class MSSS(RegressorMixin, BaseEstimator):
         if len(names) != n_features - n_dims:
             raise InputError(f"X has {n_features - n_dims} covariates, but the names are {names}.")
         seed = _seed(self.random_state)
-        tables, rng = as_tables(X, y, sample_weight), np.random.default_rng(seed)
+        tables = as_tables(X, y, sample_weight)
+        tables = on_model_scale(tables, settings.scale, weighted=sample_weight is not None)
+        rng = np.random.default_rng(seed)
         fit = fitting.fit(tables, settings, n_dims, names, rng, progress or (lambda _: None))
         self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
         if self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:
@@ -196,8 +199,8 @@ class MSSS(RegressorMixin, BaseEstimator):
         ----------
         X : array of shape (n, n_features)
         sample_weight : array of shape (n,), optional
-            The new observations' precisions, in the unit used to fit. By default each has the
-            mean noise variance of the training data.
+            The new observations' precisions, in the unit used to fit. The default is the
+            geometric mean of the training weights.
         """
         X, fit = self._check_new(X), self._fit
         baseline, out = fit.baseline, np.empty((3, len(X)))
@@ -207,9 +210,11 @@ class MSSS(RegressorMixin, BaseEstimator):
             out[:, rows] = fit.field.moments(self._places(X[rows]), columns)
             out[0, rows] = out[0, rows] * baseline.unit + baseline.fit @ columns
         out[1:] = out[1:].clip(0) * baseline.unit**2
-        weights = baseline.typical_weight if sample_weight is None else _weights(sample_weight, X)
-        if np.any(weights <= 0):
-            raise InputError("sample_weight must be above zero to predict. Weights are 1 / error².")
+        weights: np.ndarray | float = baseline.typical_weight
+        if sample_weight is not None:
+            weights = _weights(sample_weight, X) * fit.scale.slope(out[0]) ** 2
+            if np.any(weights <= 0):
+                raise InputError("To predict, sample_weight must be above zero. It is 1 / error².")
         return Predictive(fit.scale, out[0], out[1], out[2] * baseline.weight_unit / weights)
 
     def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:

@@ -15,7 +15,7 @@ from msss.shrinkage.field import SweepField
 from msss.shrinkage.memory import require_memory
 from msss.shrinkage.patches import Patches, find_layout
 from msss.shrinkage.variances import estimate_variances
-from msss.training import Baseline, Summary, on_model_scale
+from msss.training import Baseline, Summary
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree, TreeSearch
 
@@ -66,8 +66,7 @@ def fit(
     rng: np.random.Generator,
     progress: Callable[[str], object],
 ) -> Fit:
-    """Fit a model to the chunks of `msss.training.as_tables`. `names` are the covariates'."""
-    tables = on_model_scale(tables, settings.scale)
+    """Fit a model to the chunks of `msss.training.on_model_scale`. `names` are the covariates'."""
     summary = tables.reduce(Summary.of, Summary.merge)
     baseline = Baseline.of(summary, n_dims, names, trend=settings.shrink)
     n_fixed, shrink = len(baseline.fit), settings.shrink and not baseline.exact
@@ -108,7 +107,7 @@ def fit(
 
     fixed = np.repeat([_TREND_VARIANCE, _COVARIATE_VARIANCE], [n_fixed - len(names), len(names)])
     selected = layout.grids.index(*split_keys(tree.selected))
-    variance, noise = estimate_variances(patches, selected, fixed, lambda: progress("variances"))
+    variance, noise = estimate_variances(patches, summary.n, selected, fixed, lambda: progress("variances"))
     progress("posterior")
     return Fit(
         settings.scale,

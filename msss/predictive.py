@@ -72,6 +72,12 @@ class Scale:
             latent = self.low + np.exp(np.minimum(latent, _LOG_LIMIT))
         return np.clip(latent, self.low, self.high)
 
+    def slope(self, latent: np.ndarray) -> np.ndarray | float:
+        """Return the change in value for a unit change on the model's scale."""
+        if self.transform == "logit":
+            return (self.high - self.low) * special.expit(latent) * special.expit(-latent)
+        return np.exp(latent.clip(-_LOG_LIMIT, _LOG_LIMIT)) if self.transform == "log" else 1.0
+
     def moments(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and sd of values whose latent distribution is normal."""
         if self.transform is None:
@@ -143,13 +149,12 @@ class Predictive:
 
     def crps(self, values: np.ndarray) -> np.ndarray:
         """Return the continuous ranked probability score of each observed value."""
-        import scoringrules
-
+        # scoringrules is the tests' oracle here: importing it compiles for seconds on every run.
         values, scale = np.asarray(values, float), self.scale
         if scale.transform is None and (scale.low, scale.high) == (-np.inf, np.inf):
-            return np.asarray(
-                scoringrules.crps_normal(values, self.latent_mean, self._latent_sd, backend="numpy")
-            )
+            z = (values - self.latent_mean) / self._latent_sd
+            spread = (np.sqrt(2) * np.exp(-(z**2) / 2) - 1) / np.sqrt(np.pi)
+            return self._latent_sd * (z * special.erf(z / np.sqrt(2)) + spread)
         # Any other shape: twice the quantile loss, averaged over the probability level.
         nodes = np.linspace(-6, 6, 241)
         total = np.zeros(len(self))

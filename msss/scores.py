@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from sklearn import metrics
 
 from msss.predictive import Predictive
 
@@ -25,17 +26,16 @@ def summarize(predictive: Predictive, values: np.ndarray, level: float = 0.95) -
         ``mse`` (squared units), ``mae``, ``crps``, ``interval_score``, and ``coverage``, the share
         of values inside the interval.
     """
-    import scoringrules
-
     values = np.asarray(values, float)
-    errors = predictive.mean - values
-    lower, upper = predictive.interval(level)
-    interval = scoringrules.interval_score(values, lower, upper, 1 - level, backend="numpy")
+    tail = (1 - level) / 2
+    # The interval score is the sum of its two ends' quantile losses, over the tail probability.
+    ends = zip(predictive.interval(level), (tail, 1 - tail), strict=True)
+    losses = [metrics.mean_pinball_loss(values, end, alpha=alpha) for end, alpha in ends]
     return {
-        "mse": float(np.mean(errors**2)),
-        "mae": float(np.mean(np.abs(errors))),
+        "mse": float(metrics.mean_squared_error(values, predictive.mean)),
+        "mae": float(metrics.mean_absolute_error(values, predictive.mean)),
         "crps": float(np.mean(predictive.crps(values))),
-        "interval_score": float(np.mean(interval)),
+        "interval_score": float(sum(losses) / tail),
         "coverage": float(calibration(predictive, values, [level])[0]),
     }
 

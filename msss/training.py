@@ -71,17 +71,20 @@ def _gap_to_anchors(scale: Scale, table: np.ndarray) -> float:
     return gaps[gaps > 0].min(initial=np.inf)
 
 
-def _transformed(scale: Scale, margin: float, table: np.ndarray) -> np.ndarray:
+def _transformed(scale: Scale, margin: float, weighted: bool, table: np.ndarray) -> np.ndarray:
     latent = scale.forward(table[-2].clip(scale.low + margin, scale.top - margin))
-    return np.vstack([table[:-2], latent, table[-1]])
+    return np.vstack([table[:-2], latent, table[-1] * (scale.slope(latent) ** 2 if weighted else 1)])
 
 
-def on_model_scale(tables: Chunks, scale: Scale) -> Chunks:
-    """Transform the values. One exactly at an anchor moves halfway to the nearest that is not."""
+def on_model_scale(tables: Chunks, scale: Scale, weighted: bool) -> Chunks:
+    """Transform the values and, if the user gave weights, the errors that those stand for.
+
+    A value exactly at an anchor moves halfway to the nearest one that is not.
+    """
     if scale.transform is None:
         return tables
     margin = tables.reduce(partial(_gap_to_anchors, scale), min) / 2
-    return tables.map(partial(_transformed, scale, margin if np.isfinite(margin) else 1e-12))
+    return tables.map(partial(_transformed, scale, margin if np.isfinite(margin) else 1e-12, weighted))
 
 
 class Summary(NamedTuple):
@@ -89,7 +92,7 @@ class Summary(NamedTuple):
 
     n: int
     weight: float
-    inverse_weight: float
+    log_weight: float
     low: np.ndarray
     high: np.ndarray
     mean: np.ndarray
@@ -103,7 +106,7 @@ class Summary(NamedTuple):
         centred = data - mean[:, None]
         low, high = data.min(axis=1, initial=np.inf), data.max(axis=1, initial=-np.inf)
         scatter = (centred * weights) @ centred.T
-        return cls(len(weights), weights.sum(), (1 / weights).sum(), low, high, mean, scatter)
+        return cls(len(weights), weights.sum(), np.log(weights).sum(), low, high, mean, scatter)
 
     def merge(self, other: "Summary") -> "Summary":
         """Combine the summaries of two chunks."""
@@ -112,7 +115,7 @@ class Summary(NamedTuple):
         return Summary(
             self.n + other.n,
             self.weight + other.weight,
-            self.inverse_weight + other.inverse_weight,
+            self.log_weight + other.log_weight,
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
             self.mean + share * step,
@@ -137,7 +140,7 @@ class Baseline:
     exact : bool
         Whether the fit leaves nothing to model.
     weight_unit, typical_weight : float
-        The mean weight, and the weight of an observation of average variance.
+        The arithmetic and geometric means of the weights.
     """
 
     centre: np.ndarray
@@ -176,7 +179,7 @@ class Baseline:
         slopes, variance = regress(basis)
         level = summary.low[-1] if constant[-1] else summary.mean[-1]
         unit = np.sqrt(max(variance, floor)) or 1e-9 * (abs(level) or 1.0)
-        weights = summary.weight / summary.n, summary.n / summary.inverse_weight
+        weights = summary.weight / summary.n, np.exp(summary.log_weight / summary.n)
         return cls(summary.mean[:-1], basis, np.append(level, slopes), unit, exact, *weights)
 
     def columns(self, X: np.ndarray) -> np.ndarray:

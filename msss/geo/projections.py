@@ -80,7 +80,7 @@ class Projection:
     ) -> tuple[np.ndarray, np.ndarray]:
         pair = np.array(np.broadcast_arrays(first, second), dtype=np.float64)
         flat = pair.reshape(2, -1)
-        flat[0], flat[1] = _to_lonlat(self.crs.srs).transform(*flat, direction=direction)
+        flat[0], flat[1] = _to_lonlat(self.crs.srs).transform(flat[0], flat[1], direction=direction)
         flat[:, ~np.isfinite(flat).all(axis=0)] = np.nan
         return pair[0], pair[1]
 

@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
+from msss.errors import InputError
+from msss.io.extras import import_extra
 from msss.io.lock import NETCDF_LOCK
 from msss.io.netcdf import describe_netcdf
+from msss.io.sources import local_copy, short_name
 from msss.io.variables import Catalog, Variable
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
@@ -41,6 +44,26 @@ def describe_dataset(dataset: xr.Dataset) -> Catalog:
         if held.dtype.kind in "iufb" or held.ndim == 0:
             variables[str(name)] = _describe(str(name), held, is_axis=name in dataset.indexes)
     return Catalog("The array", _lost_mappings(dataset, variables) | variables, dataset.attrs)
+
+
+def describe_geotiff(source: str) -> Catalog:
+    """List the bands of a GeoTIFF, under their descriptions or as band_1, band_2 and so on."""
+    rioxarray = import_extra("rioxarray", "geotiff", "Reading GeoTIFF")
+    label = short_name(source)
+    try:
+        dataset = rioxarray.open_rasterio(local_copy(source), band_as_variable=True, cache=False)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {label} as GeoTIFF ({error}). Check that it is whole."
+        ) from None
+    if dataset.rio.crs is None:
+        dataset = dataset.drop_vars("spatial_ref", errors="ignore")
+    elif dataset.rio.crs.linear_units == "metre":
+        dataset["x"].attrs["units"] = dataset["y"].attrs["units"] = "m"
+    names = {name: band.attrs.get("long_name") or name for name, band in dataset.items()}
+    if len({*names.values(), *dataset.coords}) == len(dataset.variables):
+        dataset = dataset.rename(names)
+    return replace(describe_dataset(dataset), label=label)
 
 
 def _describe(name: str, held: xr.Variable, is_axis: bool) -> Variable:

@@ -15,7 +15,7 @@ from msss.io.field import Field, describe, open_field
 from msss.io.sources import expand_paths
 
 VIEW_ZENITH, SATELLITE = "view_zenith", "satellite"
-_FILE_AND_VARIABLE = r"(.+\.(?:nc4?|cdf|h5|he5|csv|tsv|txt|gz|parquet|pq))(?::(.+))?"
+_FILE_AND_VARIABLE = r"(.+\.(?:nc4?|cdf|h5|he5|tiff?|csv|tsv|txt|gz|parquet|pq))(?::(.+))?"
 _KEYS = ("file", "variable", "name")
 
 

@@ -12,13 +12,13 @@ import xarray as xr
 
 from msss.errors import InputError, unknown_name
 from msss.io import goes
-from msss.io.arrays import describe_dataset
+from msss.io.arrays import describe_dataset, describe_geotiff
 from msss.io.geolocation import EASTING, LATITUDE, LONGITUDE, NORTHING, coordinate_pairs, locate
 from msss.io.grid import Grid, check_size
 from msss.io.netcdf import describe_netcdf
 from msss.io.quality import is_flag
 from msss.io.slices import ChoiceNeededError, choose_levels, choose_time, listing, time_axis
-from msss.io.sources import expand_paths
+from msss.io.sources import expand_paths, short_name
 from msss.io.tables import describe_table, is_table
 from msss.io.variables import Catalog, Variable
 
@@ -76,6 +76,8 @@ def describe(source: Source) -> Catalog:
         return goes.with_gsa_conventions(describe_dataset(source))
     if is_table(source):
         return describe_table(source)
+    if short_name(source).casefold().endswith((".tif", ".tiff")):
+        return describe_geotiff(source)
     return goes.with_gsa_conventions(describe_netcdf(source))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class NoCoordinatesError(InputError):
     """Nothing says where on the Earth an array lies."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Role:
     """The marks of one kind of coordinate, as patterns on lower-case text."""
 
@@ -29,8 +30,7 @@ class Role:
 
     def name_score(self, name: str) -> int:
         """Score 2 for a name such as "Lat (°N)", 1 for one such as "station_lat", else 0."""
-        bare = re.sub(r"[(\[].*", "", name).strip(" #")
-        words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", bare).casefold())
+        words = _words(name)
         found = any(re.fullmatch(self.names, word) for word in words)
         return (2 if len(words) == 1 else 1) if found else 0
 
@@ -109,6 +109,13 @@ def locate(catalog: Catalog, variable: Variable, crs: Any = None) -> Grid:
         f"{label}: found no coordinates for {variable.base_name!r}. It needs variables with the "
         "units degrees_east and degrees_north, or x and y axes with a grid mapping."
     )
+
+
+@lru_cache(maxsize=4096)
+def _words(name: str) -> list[str]:
+    """Split a name, less any unit in brackets, at punctuation and camelCase."""
+    bare = re.sub(r"[(\[].*", "", name)
+    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", bare).casefold())
 
 
 def _best(catalog: Catalog, variable: Variable, role: Role) -> Variable | None:

@@ -1,7 +1,7 @@
 """The places of a field's pixels: a grid with axes, a swath or a list of points."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,7 +98,7 @@ class Grid:
         first = np.floor(low)
         counts = np.maximum(np.ceil(high) - first, 2)
         unit = get_crs(crs).axis_info[0].unit_name
-        check_size(*counts[::-1], f"Use a spacing larger than {spacing:g} ({unit}).")
+        check_size(counts[1], counts[0], f"Use a spacing larger than {spacing:g} ({unit}).")
         x, y = ((first[axis] + 0.5 + np.arange(counts[axis])) * spacing for axis in (0, 1))
         return cls.regular(x, y[::-1], crs)
 
@@ -116,6 +116,12 @@ class Grid:
         step = self.block_rows(cells)
         for start in range(0, self.shape[0], step):
             yield slice(start, min(start + step, self.shape[0]))
+
+    def stored_lonlat(self, rows: slice) -> Sequence[np.ndarray]:
+        """Like `lonlat`, but keep the longitudes of a swath as its file has them (0 to 360)."""
+        if self.places is None or not Projection(self.places.crs).is_geographic:
+            return self.lonlat(rows)
+        return self.places.coordinates({**(self.index or {}), self.dims[0]: rows}, self.dims)
 
     def lonlat(self, rows: slice = slice(None), where: Any = ...) -> tuple[np.ndarray, np.ndarray]:
         """Return the degrees of some rows, NaN off the Earth; only at a mask `where`, if given."""

@@ -71,9 +71,13 @@ def mapping_crs(label: str, mapping: Variable, x: Variable) -> CRS:
 @lru_cache(maxsize=64)
 def _crs_from_attributes(text: str) -> CRS:
     attrs = json.loads(text)
-    if "crs_wkt" in attrs or "spatial_ref" in attrs or "grid_mapping_name" not in attrs:
-        definitions = [attrs[key] for key in _DEFINITIONS if key in attrs]
-        return CRS.from_user_input(definitions[0] if definitions else attrs["grid_mapping_name"])
+    if "radius_of_sphere" in attrs:  # the spelling in MODIS subsets
+        attrs.setdefault("earth_radius", attrs["radius_of_sphere"])
+    definitions = [key for key in _DEFINITIONS if key in attrs]
+    # WKT is the surest. Other definitions count where CF's parameters leave out the Earth's shape.
+    complete = "grid_mapping_name" in attrs and {"earth_radius", "semi_major_axis"} & attrs.keys()
+    if definitions and (definitions[0] in _DEFINITIONS[:2] or not complete):
+        return CRS.from_user_input(attrs[definitions[0]])
     # Named, the meridian takes pyproj half a second to look up.
     return CRS(CRS.from_cf({"longitude_of_prime_meridian": 0.0} | attrs).to_wkt())
 
@@ -112,7 +116,7 @@ def in_axis_units(
 def mapping_attributes(crs: CRS) -> dict[str, Any]:
     """Return the attributes of the CF grid mapping for a reference system."""
     attrs = crs.to_cf()
-    parameters = crs.coordinate_operation.params if crs.is_projected and not crs.is_bound else []
+    parameters = _parameters(crs)
     for parameter in parameters:
         for key in _OFFSETS:
             if key in attrs and key.removeprefix("false_") in parameter.name.casefold():
@@ -145,9 +149,13 @@ def _unit_of(metres: float) -> str:
     return next(names, f"{metres} m").replace("us_", "US_")
 
 
+def _parameters(crs: Any) -> list[Any]:
+    crs = crs.source_crs if crs.is_bound else crs.to_2d()
+    return crs.coordinate_operation.params if crs.is_projected else []
+
+
 def _satellite_height(crs: CRS) -> float | None:
-    parameters = crs.coordinate_operation.params if crs.is_projected else []
-    heights = (item for item in parameters if item.name.casefold() == "satellite height")
+    heights = (item for item in _parameters(crs) if item.name.casefold() == "satellite height")
     return next((item.value * item.unit_conversion_factor for item in heights), None)
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -48,7 +48,7 @@ def read(
     covariates: Iterable[Any] = (),
     error: Any = None,
     mask: Any = None,
-    missing: Iterable[float] | float = (),
+    missing: Sequence[float] | float = (),
     chunks: int | None = None,
 ) -> xr.Dataset:
     """Read a field from one or more inputs as a list of observations.
@@ -56,7 +56,7 @@ def read(
     Parameters
     ----------
     paths : path, glob, URL, a list of them, or an xarray object
-        NetCDF files (GOES ABI level 2, GOES Surface Albedo or CF), or CSV or Parquet tables.
+        NetCDF files (GOES ABI level 2, GOES Surface Albedo or CF), GeoTIFFs, or tables.
     variable : str, optional
         The variable or column; needed where an input has several.
     region : str, path or sequence, optional
@@ -146,6 +146,7 @@ class Inputs:
 
     def observations(self, chunks: int | None = None) -> xr.Dataset:
         """Read every block, now or (with `chunks`) on demand."""
+        columns: dict[str, Any]
         if chunks is None:
             jobs = [(scene, rows) for scene in self.scenes for rows in scene.row_blocks(None)]
             blocks, tallies = zip(*map_threads(lambda job: _read_block(*job), jobs), strict=True)
@@ -232,7 +233,7 @@ def open_inputs(
     covariates: Iterable[Any] = (),
     error: Any = None,
     mask: Any = None,
-    missing: Iterable[float] | float = (),
+    missing: Sequence[float] | float = (),
     **choices: Any,
 ) -> Inputs:
     """Open the inputs and check every setting of `read`, without reading a pixel."""

@@ -55,7 +55,7 @@ def choose_time(label: str, times: list[str], time: Any) -> int:
     choices = f"an index from 0 to {len(times) - 1}, or one of {listing(times)}"
     if time is None:
         raise ChoiceNeededError(f"{label} has {len(times)} times. Choose one (time): {choices}.")
-    text = str(np.datetime64(time, "s") if isinstance(time, np.datetime64) else time).strip()
+    text = str(time.astype("M8[s]") if isinstance(time, np.datetime64) else time).strip()
     if re.fullmatch(r"-?\d+", text) and -len(times) <= int(text) < len(times):
         return int(text) % len(times)
     start = re.sub(r"(\.\d+)?(Z|\+00:00)?$", "", text.upper().replace(" ", "T"))

@@ -50,7 +50,7 @@ class Column:
     table: Table
     name: str
 
-    def __getitem__(self, key: tuple) -> np.ndarray:
+    def __getitem__(self, key: Any) -> np.ndarray:
         return self._numbers[key]
 
     @cached_property

@@ -75,7 +75,9 @@ def write_grid(
     if suffix not in _FORMATS:
         raise InputError(f"Cannot write {path}. {unknown_name('file ending', suffix, _FORMATS)}")
     attrs = {"Conventions": "CF-1.8", "source": f"msss {__version__}", **(attrs or {})}
-    coordinates = _space_coordinates(grid) | _time_coordinate(times, attrs.get("time"))
+    coordinates = _space_coordinates(grid)
+    if "time" not in grid.dims:
+        coordinates |= _time_coordinate(times, attrs.get("time"))
     links = {
         "grid_mapping": "crs" if grid.has_axes else None,
         "coordinates": " ".join(
@@ -99,7 +101,7 @@ def write_grid(
         try:
             if grid.places is not None and not isinstance(file, GeoTiffFile):
                 for rows in grid.row_blocks():
-                    lonlat = dict(zip(("lon", "lat"), grid.lonlat(rows), strict=True))
+                    lonlat = dict(zip(_place_names(grid), grid.stored_lonlat(rows), strict=True))
                     GridWriter(path, file, stacked=False).write(rows, lonlat)
             yield GridWriter(path, file, stacked=times is not None)
         except BaseException:
@@ -131,6 +133,10 @@ def storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
+def _place_names(grid: Grid) -> tuple[str, str]:
+    return ("longitude", "latitude") if {"lon", "lat"} & set(grid.dims) else ("lon", "lat")
+
+
 def _space_coordinates(grid: Grid) -> dict[str, Array]:
     arrays = {}
     if grid.has_axes:
@@ -143,7 +149,7 @@ def _space_coordinates(grid: Grid) -> dict[str, Array]:
             (), np.dtype("i4"), storable(mapping_attributes(grid.crs)), np.int32(0)
         )
     if grid.places is not None:
-        for name, attrs in zip(("lon", "lat"), axis_attributes(LONLAT), strict=True):
+        for name, attrs in zip(_place_names(grid), axis_attributes(LONLAT), strict=True):
             del attrs["axis"]
             arrays[name] = Array(grid.dims, np.dtype("f8"), attrs)
     return arrays
@@ -157,14 +163,15 @@ def _time_coordinate(times: Sequence[str] | None, single: Any) -> dict[str, Arra
     ]
     if not all(parts):
         return {}
-    numbers = [[int(number) for number in part.groups("0")] for part in parts if part]
+    numbers: list[Any] = [[int(number) for number in part.groups("0")] for part in parts if part]
+    make_date: Any = cftime.datetime
     # Climate models have a 30th of February.
     calendar = "proleptic_gregorian"
     try:
-        dates = [cftime.datetime(*row, calendar=calendar) for row in numbers]
+        dates = [make_date(*row, calendar=calendar) for row in numbers]
     except ValueError:
         calendar = "360_day"
-        dates = [cftime.datetime(*row, calendar=calendar) for row in numbers]
+        dates = [make_date(*row, calendar=calendar) for row in numbers]
     seconds = np.asarray(cftime.date2num(dates, _TIME_UNITS, calendar), dtype=np.float64)
     attrs = {"standard_name": "time", "units": _TIME_UNITS, "calendar": calendar, "axis": "T"}
     if times is None:

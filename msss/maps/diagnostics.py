@@ -10,15 +10,15 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from msss.maps.style import COLOURS, MARKERS, figure, shortened
 
 HOLDOUT_NAMES = {"random": "Random places", "blocks": "Blocks"}
-# A distance class with fewer points than this says too little to draw.
-_FEWEST_POINTS = 20
+# A distance class with fewer points, or a smaller share of them, says too little to draw.
+_FEWEST_POINTS, _SMALLEST_SHARE = 20, 0.005
 _GUIDE = {"color": "#888888", "lw": 0.7, "ls": "--", "zorder": 0}
 
 
 def draw_calibration(path: Path, models: dict[str, dict], heading: str) -> None:
     """Draw the coverage of central intervals against their level, one panel a kind of hold-out."""
     kinds = list(next(iter(models.values()))["holdouts"])
-    with figure(path, (max(3.4 * len(kinds), 4) + 1.6, 3.5), layout="constrained") as canvas:
+    with figure(path, (3.7 * len(kinds) + 2, 3.7)) as canvas:
         for axes, kind in zip(canvas.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
             axes.plot([0, 1], [0, 1], **_GUIDE)
             for index, model in enumerate(models.values()):
@@ -33,11 +33,12 @@ def draw_calibration(path: Path, models: dict[str, dict], heading: str) -> None:
 
 def draw_distance(path: Path, models: dict[str, dict], units: str, heading: str) -> None:
     """Draw error and coverage against the distance to the nearest training observation."""
-    with figure(path, (8.4, 3.3), layout="constrained") as canvas:
+    with figure(path, (9.4, 3.3)) as canvas:
         error, coverage = canvas.subplots(1, 2, sharex=True)
         for index, model in enumerate(models.values()):
             classes = model["by_distance"]
-            enough = min(_FEWEST_POINTS, max(row["observations"] for row in classes) / 2)
+            counts = [row["observations"] for row in classes]
+            enough = min(max(_FEWEST_POINTS, _SMALLEST_SHARE * sum(counts)), max(counts) / 2)
             rows = [row for row in classes if row["observations"] >= enough]
             distance = [max(row["mean_km"], row["to_km"] / 2) for row in rows]
             error.plot(distance, [np.sqrt(row["mse"]) for row in rows], **_line(index))
@@ -54,7 +55,7 @@ def draw_distance(path: Path, models: dict[str, dict], units: str, heading: str)
 
 def draw_trace(path: Path, traces: dict[str, np.ndarray], heading: str) -> None:
     """Draw each search's log posterior, from its own start, and its number of knots."""
-    with figure(path, (8.4, 3.1), layout="constrained") as canvas:
+    with figure(path, (9.4, 3.1)) as canvas:
         gain, knots = canvas.subplots(1, 2, sharex=True)
         for index, trace in enumerate(traces.values()):
             steps, style = np.arange(1, len(trace) + 1), _line(index) | {"markevery": [-1]}
@@ -71,7 +72,7 @@ def draw_trace(path: Path, traces: dict[str, np.ndarray], heading: str) -> None:
 def draw_series_scores(path: Path, scenes: list[dict], units: str, heading: str) -> None:
     """Draw each model's held-out error and coverage, scene by scene."""
     names = list(scenes[0]["models"])
-    with figure(path, (8.4, 4.6), layout="constrained") as canvas:
+    with figure(path, (9.4, 4.6)) as canvas:
         error, coverage = canvas.subplots(2, 1, sharex=True)
         for index, name in enumerate(names):
             scores = [scene["models"][name]["scores"] or {} for scene in scenes]
@@ -97,5 +98,11 @@ def _plain_log_axis(axes: Axes, base: int) -> None:
 
 
 def _finish(canvas: Any, lines: Any, names: list[str], heading: str) -> None:
-    canvas.legend(lines, [shortened(name, 24) for name in names], loc="outside right center")
-    canvas.suptitle(shortened(heading, int(canvas.get_figwidth() * 11)), size=10.5)
+    """Add the legend and heading. Margins in inches spare a layout engine's second drawing."""
+    width, height = canvas.get_size_inches()
+    names = [shortened(name, 24) for name in names]
+    right = 1 - (0.7 + 0.075 * max(map(len, names))) / width
+    top = 1 - (0.6 if canvas.axes[0].get_title() else 0.42) / height
+    canvas.subplots_adjust(0.85 / width, 0.55 / height, right, top, wspace=0.27, hspace=0.12)
+    canvas.legend(lines, names, loc="center left", bbox_to_anchor=(right, 0.5))
+    canvas.suptitle(shortened(heading, int(width * 11)), size=10.5)

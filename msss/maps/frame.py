@@ -22,6 +22,7 @@ Bounds = tuple[float, float, float, float]
 _MARGIN = 0.015
 _WORLD_PIXELS = 1400
 _BACKGROUND = "#f1f1f1"
+_STRAIGHT, _GEODESIC = ccrs.PlateCarree(), ccrs.Geodetic()
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Frame:
             self.path(_near(lines, window)) for lines in (borders.coastlines(), borders.countries())
         ]
         is_wide = self.bounds[2] - self.bounds[0] > 1.2e7
-        self._states = None if is_wide else self.path(_near(borders.states(), window))
+        self._states = None if is_wide else self.path(_near(_state_lines(), window))
 
     @property
     def aspect(self) -> float:
@@ -95,9 +96,12 @@ class Frame:
             return "Equal Earth"
         return self.projection.crs.coordinate_operation.method_name
 
-    def path(self, lines: shapely.Geometry) -> Path:
-        """Project lines given in longitude and latitude, and cut them at the map's edge."""
-        return _as_path(self._project(lines))
+    def path(self, lines: shapely.Geometry, geodesic: bool = False) -> Path:
+        """Project lines given in longitude and latitude, and cut them at the map's edge.
+
+        With `geodesic`, each segment takes the short way round, also across 180 degrees.
+        """
+        return _as_path(self._project(lines, geodesic))
 
     def draw(self, axes: Axes, raster: Raster, **colours: object) -> AxesImage:
         """Draw a raster with the base map. `colours` go to `imshow`."""
@@ -113,9 +117,12 @@ class Frame:
         )
         image.set_clip_path(edge)
         self.stroke(axes, self._graticule, ec="#00000030", lw=0.3)
+        # A pale edge keeps the lines visible over dark colours.
         if self._states is not None:
+            self.stroke(axes, self._states, ec="#ffffff38", lw=0.7)
             self.stroke(axes, self._states, ec="#000000a0", lw=0.25)
         for outline in self._outlines:
+            self.stroke(axes, outline, ec="#ffffff70", lw=0.9)
             self.stroke(axes, outline, ec="#1a1a1a", lw=0.35)
         self.stroke(axes, edge.get_path(), ec="#444444", lw=0.6, clip_on=False)
 
@@ -131,13 +138,12 @@ class Frame:
         """Draw the lines of a `path`."""
         axes.add_artist(PathPatch(path, fill=False, joinstyle="round", **style))
 
-    def _project(self, lines: shapely.Geometry) -> shapely.Geometry:
+    def _project(self, lines: shapely.Geometry, geodesic: bool = False) -> shapely.Geometry:
         parts = _lines(lines)
         if not len(parts):
             return shapely.MultiLineString()
-        projected = self._plane.project_geometry(
-            shapely.multilinestrings(parts), ccrs.PlateCarree()
-        )
+        source = _GEODESIC if geodesic else _STRAIGHT
+        projected = self._plane.project_geometry(shapely.multilinestrings(parts), source)
         return shapely.clip_by_rect(projected, *self.bounds)
 
     def _resampled(self, raster: Raster) -> Raster:
@@ -182,6 +188,12 @@ class Frame:
                     if end[1 - axis] < self.bounds[1 - axis] + reach and not self._is_world:
                         ticks[axis][end[axis]] = _degrees(degrees, axis)
         return _as_path(shapely.GeometryCollection(lines)), ticks
+
+
+def _state_lines() -> shapely.Geometry:
+    # Neither the coasts nor the borders between states hold the shores of the Great Lakes.
+    shores = shapely.clip_by_rect(borders.conus().boundary, -92.3, 41.3, -76.0, 48.0)
+    return shapely.multilinestrings(_lines([borders.states(), shores]))
 
 
 def _degrees(value: float, axis: int) -> str:

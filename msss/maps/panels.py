@@ -19,6 +19,9 @@ from msss.maps.style import figure, shortened
 # Inches around the panels: for tick labels, a panel's title, the heading, and the colour bar.
 _LEFT, _GAP, _ABOVE, _BELOW, _HEADING, _FOOT = 0.5, 0.12, 0.25, 0.2, 0.35, 0.78
 
+# Without its darkest end, on which borders would vanish.
+WIDTH_COLOURS = mpl.colors.ListedColormap(mpl.colormaps["magma"](np.linspace(0.2, 1, 256)))
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -39,9 +42,12 @@ class Scale:
 
     @classmethod
     def spanning(
-        cls, label: str, rasters: Iterable[Raster], cmap: str = "viridis", log: bool = False
+        cls, label: str, rasters: Iterable[Raster], cmap: Any = "viridis", log: bool = False
     ) -> "Scale":
-        """Span the middle 99% of the rasters' values, so that outliers do not wash out the map."""
+        """Span the middle 99% of the rasters' values, so that outliers do not wash out the map.
+
+        With `log`, a wide range gets a logarithmic scale.
+        """
         values = np.concatenate([raster.values.ravel() for raster in rasters])
         values = values[np.isfinite(values) & ((values > 0) | (not log))]
         sample = values[:: len(values) // 200_000 + 1] if len(values) else [1.0]
@@ -84,7 +90,7 @@ def draw_maps(
     block = columns * (width + _GAP) - _GAP
     total = (max(block + 2 * _LEFT, 7.0), _HEADING + rows * (_ABOVE + height) + _BELOW + _FOOT)
     start = (total[0] - block) / 2
-    overlay = None if outlines is None else frame.path(outlines)
+    overlay = None if outlines is None else frame.path(outlines, geodesic=True)
 
     with figure(path, total) as canvas:
 
@@ -97,7 +103,8 @@ def draw_maps(
             axes = axes_at(start + column * (width + _GAP), bottom, width, height)
             image = frame.draw(axes, panel.raster, cmap=scale.cmap, norm=scale.norm)
             if overlay is not None:
-                frame.stroke(axes, overlay, ec="#e4002b", lw=0.5)
+                frame.stroke(axes, overlay, ec="white", lw=1.3)
+                frame.stroke(axes, overlay, ec="#b0003a", lw=0.6)
             small = columns > 3
             axes.tick_params(
                 labelleft=column == 0 and not small,

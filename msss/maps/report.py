@@ -32,7 +32,7 @@ def shown_units(summary: dict[str, Any]) -> str:
 
 def value_label(summary: dict[str, Any]) -> str:
     """Return the field's name with its units, for a colour bar."""
-    name = summary["long_name"] if len(summary["long_name"] or "") in range(1, 61) else None
+    name = summary["long_name"] if len(summary["long_name"] or "") in range(1, 81) else None
     units = shown_units(summary)
     return (name or summary["variable"]) + f" ({units})" * bool(units)
 

@@ -27,10 +27,10 @@ _SETTINGS = {
 
 
 @contextmanager
-def figure(path: Path, size: tuple[float, float], **options: object) -> Iterator[Figure]:
+def figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
     """Give a figure of `size` inches, whatever the user's matplotlib settings, and save it."""
     with matplotlib.style.context(["default", _SETTINGS]):
-        canvas = Figure(figsize=size, dpi=DPI, **options)
+        canvas = Figure(figsize=size, dpi=DPI)
         yield canvas
         canvas.savefig(path, pil_kwargs={"compress_level": 3})
 

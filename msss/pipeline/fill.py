@@ -259,7 +259,8 @@ def _summary(filler: GapFiller) -> list[str]:
         attrs["title"],
         f"Fitted {attrs['observations']:,} values (removed: {removed or 'none'}; "
         f"quality: {attrs['quality']}; seed {attrs['seed']}).",
-        f"Kept {counts['observed']:,} observed values and filled {counts['filled']:,} places.",
+        f"Filled {counts['filled']:,} places, up to {filler.farthest_km:,.1f} km from data"
+        + (f", and kept {counts['observed']:,} observed values." if counts["observed"] else "."),
     ]
     reasons = {"far": "too far from data", "unknown": "without a covariate value"}
     lines += [

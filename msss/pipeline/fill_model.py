@@ -41,6 +41,7 @@ class GapFiller:
         satellite = self.scene.satellite if isinstance(self.scene.satellite, float) else None
         self.design = Design.of(self.obs, view_zenith={"satellite": satellite})
         self.counts: Counter[str] = Counter()
+        self.farthest_km = 0.0
         self._unfitted = clone(model).set_params(
             bounds=model.bounds or self.design.bounds,
             random_state=secrets.randbits(31) if model.random_state is None else model.random_state,
@@ -99,6 +100,7 @@ class GapFiller:
             far=np.isnan(distance[gaps]).sum(),
             unknown=(np.isfinite(distance) & np.isnan(filled)).sum(),
         )
+        self.farthest_km = distance[np.isfinite(filled)].max(initial=self.farthest_km)
         self._progress("Filling")
         return {"filled": filled, **blocks, "distance_to_data": distance}
 

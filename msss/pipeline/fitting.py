@@ -73,8 +73,8 @@ def map_model(
     effects = zip(sample.design.names, model.covariate_effects_, strict=True)
     record = {
         "unselected": model.unselected,
-        "knots": float(model.n_knots_),
-        "depth": float(model.depth_),
+        "knots": round(float(model.n_knots_), 6),
+        "depth": round(float(model.depth_), 6),
         "iterations": int(model.n_iter_),
         "converged": bool(model.converged_),
         "seconds": round(seconds, 3),
@@ -99,16 +99,16 @@ def heading(config: Config, field: dict[str, Any]) -> str:
     """Return the title of every output: the config's, or the field's name and time."""
     title = config.title or field.get("long_name") or field["variable"]
     if not config.title and (moment := field.get("time")):
-        title += f", {spoken_time(moment)}"
+        title += f", {spoken_times([moment])[0]}"
     return f"SYNTHETIC DATA: {title}" if field.get("synthetic") else title
 
 
-def spoken_time(iso: str) -> str:
-    """Return an ISO time to the minute, or only its date if it is midnight."""
-    day, _, clock = iso.partition("T")
-    if day.isdigit():
-        return f"step {day}"
-    return day if clock in ("", "00:00:00") else f"{day} {clock[:5]} UTC"
+def spoken_times(times: list[str]) -> list[str]:
+    """Return ISO times to the minute, or only their dates if all are at midnight."""
+    parts = [iso.partition("T") for iso in times]
+    if all(clock in ("", "00:00:00") for _, _, clock in parts):
+        return [f"step {day}" if day.isdigit() else day for day, _, _ in parts]
+    return [f"{day} {clock[:5]} UTC" for day, _, clock in parts]
 
 
 @contextmanager

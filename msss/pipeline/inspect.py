@@ -93,10 +93,10 @@ def _counts(scene: Scene) -> list[str]:
     lines.append(f"  kept: {total - removed.total():,}")
     if extremes:
         units = scene.field.variable.text("units")
-        values, lat, *turns = zip(np.min(extremes, axis=0), np.max(extremes, axis=0), strict=True)
+        values, lats, *turns = zip(np.min(extremes, axis=0), np.max(extremes, axis=0), strict=True)
         west, east = min(turns, key=lambda ends: round(ends[1] - ends[0], 6))
         lines.append(f"Values: {values[0]:.6g} to {values[1]:.6g} {units}".rstrip())
         lines.append(
-            f"Extent: longitude {west:.2f} to {east:.2f}, latitude {lat[0]:.2f} to {lat[1]:.2f}"
+            f"Extent: longitude {west:.2f} to {east:.2f}, latitude {lats[0]:.2f} to {lats[1]:.2f}"
         )
     return lines

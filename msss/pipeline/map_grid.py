@@ -49,7 +49,7 @@ class Lattice:
         per_km, side = units_per_km(projection), longer_side(bounds)
         if config.grid.spacing_km is not None:
             return cls(projection, config.grid.spacing_km * per_km)
-        spacing = min(max(spacing_km * per_km, side / _MOST_CELLS), side / _FEWEST_CELLS)
+        spacing = min(max(0.7 * spacing_km * per_km, side / _MOST_CELLS), side / _FEWEST_CELLS)
         return cls(projection, round_length(spacing))
 
     def describe(self, grid: Grid) -> dict[str, Any]:
@@ -91,7 +91,16 @@ class MapGrid:
             hull = sample.hull
             if lattice.projection != sample.projection:
                 hull = _hull_in(lattice.projection, *sample.outline())
-            self._hull, bounds = hull.buffer(0.75 * lattice.spacing, quad_segs=2), hull.bounds
+            # The hull runs through pixels' centres, and the map should reach their edges.
+            reach = sample.mapped_footprint.spacing_km * units_per_km(lattice.projection) / 2
+            reach = min(reach, longer_side(hull.bounds) / 20)
+            self._hull = hull.buffer(max(reach, 0.75 * lattice.spacing), join_style="bevel")
+            if lattice.projection.is_geographic:
+                center = lattice.projection.center_lon
+                self._hull = self._hull.buffer(reach) & shapely.box(
+                    center - 180, -90, center + 180, 90
+                )
+            bounds = self._hull.bounds
             shapely.prepare(self._hull)
         self.grid = lattice.grid(bounds)
         self._remembered: list[tuple] = []

@@ -71,9 +71,9 @@ def output_folder(out: Path, names: Iterable[str], inputs: Iterable[Any]) -> Ite
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
-    """Write summary.json last, with the list by which a later run knows its own files."""
-    files = sorted({*os.listdir(folder), SUMMARY})
-    write_json(folder / SUMMARY, summary | {"files": files})
+    """Write summary.json last, adding the list by which a later run knows its own files."""
+    summary["files"] = sorted({*os.listdir(folder), SUMMARY})
+    write_json(folder / SUMMARY, summary)
 
 
 def write_json(path: Path, content: Any) -> None:

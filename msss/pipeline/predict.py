@@ -64,7 +64,12 @@ def predict_file(
             "lies. Open it with msss.load, and call its predict method."
         )
     design, area = Design.from_metadata(model.metadata_), get_region(region)
-    files = [model_path, source, area and area.file, *(item.file for item in design.covariates)]
+    files: list[Any] = [
+        model_path,
+        source,
+        area and area.file,
+        *(item.file for item in design.covariates),
+    ]
     refuse_overwrite(out, filter(None, files))
 
     places = open_places(describe(source), variable, group, crs)

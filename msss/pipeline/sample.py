@@ -14,7 +14,7 @@ import xarray as xr
 
 from msss.errors import InputError
 from msss.io import removed_counts
-from msss.io.covariates import Sampler
+from msss.io.covariates import VIEW_ZENITH, Sampler
 from msss.io.observations import Inputs, open_inputs
 from msss.parallel import active_client, compute, persist
 from msss.pipeline import holdout
@@ -152,8 +152,20 @@ class Sample:
             "removed": removed_counts(self.obs),
             "observations": self.count,
             "holdout": split,
-            "notes": list(self.design.notes),
+            "notes": [*self.design.notes, *self._viewing_notes()],
         }
+
+    def _viewing_notes(self) -> list[str]:
+        rule = self.design.zenith_rule
+        if VIEW_ZENITH not in self.design.names:
+            return []
+        if "angle" in rule:
+            return [f"Maps show the field at a view zenith of {rule['angle']:g}°."]
+        if "satellite" in rule:
+            return [f"Maps show the field as seen from longitude {rule['satellite']:g}."]
+        return [
+            "Maps show the field at the smallest view zenith that the inputs have at each place."
+        ]
 
     def _assign(self, seed: int) -> Any:
         kind, fraction = self.settings.kind, self.settings.fraction

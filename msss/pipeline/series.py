@@ -23,7 +23,7 @@ from msss.io import atomic_folder, atomic_path, fingerprint, refuse_overwrite
 from msss.io.sources import short_name
 from msss.parallel import active_client, map_threads, serial
 from msss.pipeline import stack
-from msss.pipeline.fitting import Progress, map_model, quiet, spoken_time
+from msss.pipeline.fitting import Progress, map_model, quiet, spoken_times
 from msss.pipeline.map_grid import Lattice, MapGrid
 from msss.pipeline.outputs import check_folder, file_stems, output_folder, read_record, write_json
 from msss.pipeline.sample import Sample
@@ -75,9 +75,10 @@ def run_series(
             tasks[folder] = partial(_run_scene, own, scene, lattice, folder, key)
     records |= zip(tasks, _run_tasks(list(tasks.values()), progress), strict=True)
 
+    names_shown = spoken_times([scene.time for scene in scenes])
     results = [
-        records[folder] | {"scene": spoken_time(scene.time), "time": scene.time, "folder": folder}
-        for scene, folder in zip(scenes, folders, strict=True)
+        records[folder] | {"scene": shown, "time": scene.time, "folder": folder}
+        for scene, folder, shown in zip(scenes, folders, names_shown, strict=True)
     ]
     if all("error" in result for result in results):
         raise _all_failed(scenes, results[0]["error"])

@@ -10,7 +10,7 @@ import numpy as np
 from msss import __version__
 from msss.maps import diagnostics
 from msss.maps.frame import Frame, Raster
-from msss.maps.panels import Panel, Scale, draw_maps
+from msss.maps.panels import WIDTH_COLOURS, Panel, Scale, draw_maps
 from msss.maps.report import shown_units, value_label, write_report
 from msss.pipeline.fitting import Progress, heading, map_model
 from msss.pipeline.footprint import cell_means, longer_side, units_per_km
@@ -66,7 +66,8 @@ def run_scene(
 
     progress("Drawing")
     _draw_maps(folder, summary, sample, pictures)
-    diagnostics.draw_trace(folder / "trace.png", traces, summary["title"])
+    if any(map(len, traces.values())):
+        diagnostics.draw_trace(folder / "trace.png", traces, summary["title"])
     if sample.held_out:
         diagnostics.draw_calibration(folder / "calibration.png", records, summary["title"])
         units = shown_units(summary)
@@ -95,16 +96,20 @@ def _draw_maps(
     means, widths, depths, observed = *map(panels, ("mean", "width", "depth")), _observed(sample)
     frame = Frame(means[0].raster.projection, means[0].raster.bounds)
     units = f" ({shown_units(summary)})" if shown_units(summary) else ""
-    values = Scale.spanning(value_label(summary), rasters(means + observed))
-    width = Scale.spanning(f"Width of the 95% interval{units}", rasters(widths), "magma", log=True)
+    # The observations set the scale, so that a model which swings wildly in a gap cannot.
+    values = Scale.spanning(value_label(summary), rasters(observed))
+    width = Scale.spanning(
+        f"Width of the 95% interval{units}", rasters(widths), WIDTH_COLOURS, log=True
+    )
     levels = Scale.counting("Levels of the tree in use (1: roots only)", rasters(depths))
     title, blocks = summary["title"], sample.held_out_blocks()
-    held = "Red squares are held out." if blocks is not None else ""
+    held = "Outlined squares are held out." if blocks is not None else ""
+    unseen = "Held-out blocks are gaps here." if blocks is not None and not sample.refits else ""
 
     draw_maps(
         folder / "prediction.png", frame, means, values, heading=title, note="Predictive mean."
     )
-    draw_maps(folder / "interval.png", frame, widths, width, heading=title)
+    draw_maps(folder / "interval.png", frame, widths, width, heading=title, note=unseen)
     draw_maps(folder / "resolution.png", frame, depths, levels, heading=title)
     draw_maps(
         folder / "observations.png",

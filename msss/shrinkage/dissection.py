@@ -73,16 +73,7 @@ def coarsen(grid: np.ndarray, bits: int, combine: np.ufunc = np.add) -> np.ndarr
 
 def halve(box: Box, squares: np.ndarray, bits: int) -> list[tuple[Box, np.ndarray]]:
     """Cut a box in two between its occupied (2, m) squares, where few of them meet the cut."""
-    best = (np.inf, 0, 0)
-    for axis, indices in enumerate(squares):
-        lines, counts = np.unique(indices, return_counts=True)
-        if len(lines) > 1:
-            before = np.cumsum(counts)[:-1]
-            meeting = np.minimum(counts[:-1], counts[1:]) * (np.diff(lines) == 1)
-            cost = (meeting + 0.5) / (before * (len(indices) - before)) ** 2.0
-            at = cost.argmin()
-            best = min(best, (cost[at], axis, int(lines[at] + lines[at + 1] + 1) // 2))
-    _, axis, line = best
+    axis, line = _best_cut(squares.ravel())
     west, south, east, north = box
     cut, low = line << bits, squares[axis] < line
     first = (west, south, east, cut) if axis else (west, south, cut, north)
@@ -181,6 +172,27 @@ def patch_paths(
         return [(path, tiles)]
     parts = halve(path[-1], tiles, bits)
     return [found for box, own in parts for found in patch_paths((*path, box), own, bits, most)]
+
+
+@kernel
+def _best_cut(squares: np.ndarray) -> tuple[int, int]:
+    """Return the axis and line of an even cut with a short seam. Columns come first, then rows."""
+    total, least, best = len(squares) // 2, np.inf, (0, 0)
+    for axis in range(2):
+        indices = squares[axis * total : (axis + 1) * total]
+        first = indices.min()
+        counts = np.zeros(indices.max() - first + 1, np.int64)
+        for index in indices:
+            counts[index - first] += 1
+        last, before = 0, counts[0]
+        for line in range(1, len(counts)):
+            if counts[line]:
+                seam = min(counts[line - 1], counts[line]) + 0.5
+                cost = seam / float(before * (total - before)) ** 2
+                if cost < least:
+                    least, best = cost, (axis, first + (last + line + 1) // 2)
+                last, before = line, before + counts[line]
+    return best
 
 
 @kernel

@@ -33,12 +33,22 @@ def _row(panel: np.ndarray, rest: np.ndarray, i: int) -> np.ndarray:
     return panel[i, i:] if i < len(panel) else rest[i - len(panel), i - len(panel) :]
 
 
+def empty_front(e: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Allocate a front. numpy asks for huge pages, which numba's allocator does not."""
+    return np.zeros((e, size)), np.empty((size - e, size - e))
+
+
 @simd_kernel
-def leaf_front(
-    gram: np.ndarray, scale: float, owned: np.ndarray, precision: np.ndarray, e: int, size: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return `scale` times a packed Gram matrix, plus the prior precisions of `owned` variables."""
-    panel, rest = np.zeros((e, size)), np.empty((size - e, size - e))
+def fill_leaf(
+    panel: np.ndarray,
+    rest: np.ndarray,
+    gram: np.ndarray,
+    scale: float,
+    owned: np.ndarray,
+    precision: np.ndarray,
+) -> None:
+    """Write `scale` times a packed Gram matrix, plus the prior precisions of `owned` variables."""
+    size = panel.shape[1]
     start = 0
     for i in range(size):
         target, source = _row(panel, rest, i), gram[start:]
@@ -47,20 +57,19 @@ def leaf_front(
         start += len(target)
     for k in range(len(owned)):
         _row(panel, rest, np.int64(owned[k]))[0] += precision[k]
-    return panel, rest
 
 
 @simd_kernel
-def merged_front(
+def fill_merged(
+    panel: np.ndarray,
+    rest: np.ndarray,
     left: np.ndarray,
     left_at: np.ndarray,
     right: np.ndarray,
     right_at: np.ndarray,
-    e: int,
-    size: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sum of two children's boundary matrices, placed at `left_at` and `right_at`."""
-    panel, rest = np.zeros((e, size)), np.empty((size - e, size - e))
+) -> None:
+    """Write the sum of two children's boundary matrices, placed at `left_at` and `right_at`."""
+    size = panel.shape[1]
     next_left = next_right = 0
     for i in range(size):
         target, first = _row(panel, rest, i), np.uint32(i)
@@ -76,7 +85,6 @@ def merged_front(
             for j in range(len(source)):
                 target[where[j] - first] += source[j]
             next_right += 1
-    return panel, rest
 
 
 @simd_kernel
@@ -105,15 +113,15 @@ def eliminate(panel: np.ndarray, rest: np.ndarray) -> float:
 
 @simd_kernel
 def expand_moments(
-    factor: np.ndarray, boundary_mean: np.ndarray, rest: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a front's mean and the panel of its covariance, given those of its boundary."""
+    factor: np.ndarray, boundary_mean: np.ndarray, rest: np.ndarray, panel: np.ndarray
+) -> np.ndarray:
+    """Return a front's mean and write the `panel` of its covariance, given its boundary's."""
     e, size = factor.shape
-    b, mean, panel = size - e, np.empty(size), np.empty((e, size))
+    b, mean = size - e, np.empty(size)
     for j in range(b):
         mean[e + j] = boundary_mean[j]
     if e == 0:
-        return mean, panel
+        return mean
     for i in range(e):
         total, row = 0.0, factor[i, e:]
         for j in range(b):
@@ -125,19 +133,17 @@ def expand_moments(
     dlauum((LOWER, e, panel, size, np.zeros(1, np.int32)))
     dsymm((LEFT, LOWER, b, e, -1.0, rest, b, slopes, size, 0.0, side, size))
     dgemm((TRANSPOSED, PLAIN, e, e, b, -1.0, slopes, size, side, size, 1.0, panel, size))
-    return mean, panel
+    return mean
 
 
 @simd_kernel
-def child_covariance(panel: np.ndarray, rest: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """Return the part of a front at the positions `at`."""
-    out = np.empty((len(at), len(at)))
+def fill_child(panel: np.ndarray, rest: np.ndarray, at: np.ndarray, out: np.ndarray) -> None:
+    """Write the part of a front at the positions `at`."""
     for i in range(len(at)):
         source, target, where = _row(panel, rest, np.int64(at[i])), out[i, i:], at[i:]
         first = at[i]
         for j in range(len(target)):
             target[j] = source[where[j] - first]
-    return out
 
 
 @simd_kernel

@@ -13,7 +13,7 @@ from msss.kernels.points import Chunks
 _SAMPLE, _POINTS_A_BLOCK = 30_000, 500
 _CENTRES, _NEIGHBOURS = 8_000, 24
 _MAX_RATIO = 4.0
-_POWER = 1.0
+_SMALL = 1.0
 _CELL = 2.0
 
 
@@ -51,7 +51,7 @@ def neighbourhoods(chunks: Chunks, n: int, low: np.ndarray, high: np.ndarray) ->
 def spacing_and_metric(sample: np.ndarray) -> tuple[float, np.ndarray]:
     """Return the side of the space that a point has to itself, and a map to isotropic coordinates.
 
-    The map has determinant 1, and its first row points along the direction of least change.
+    The map has determinant 1.
     """
     places, values = sample[:-1].T, sample[-1]
     n_dims, count = places.shape[1], min(_NEIGHBOURS, len(places) - 1)
@@ -106,7 +106,9 @@ def _fit_metric(lags: np.ndarray, changes: np.ndarray) -> np.ndarray:
     theta = optimize.minimize(loss, [0.0, 0.0, 1.0, 0.3, 1.0], bounds=bounds).x
     if DEBUG:
         print(theta)
-    return _stretch(*theta[:2].round(2))
+    # Kernels are round, so the lattice may be turned freely: keep its rows along the x axis.
+    stretch = _stretch(*theta[:2].round(2))
+    return np.linalg.cholesky(stretch.T @ stretch).T
 
 
 DEBUG = False
@@ -114,10 +116,11 @@ DEBUG = False
 
 def angle_and_ratio(matrix: np.ndarray) -> tuple[float, float]:
     """Return a map's direction of least change, in degrees from the x axis, and its axis ratio."""
-    if len(matrix) == 1:
+    _, scales, axes = np.linalg.svd(matrix)
+    ratio = float(scales[0] / scales[-1])
+    if np.isclose(ratio, 1):
         return 0.0, 1.0
-    lengths = np.linalg.norm(matrix, axis=1)
-    return float(np.degrees(np.arctan2(matrix[0, 1], matrix[0, 0]))), float(lengths[1] / lengths[0])
+    return float((np.degrees(np.arctan2(axes[-1, 1], axes[-1, 0])) + 90) % 180 - 90), ratio
 
 
 def choose_levels(
@@ -125,7 +128,7 @@ def choose_levels(
 ) -> tuple[float, int]:
     """Return the side of a root cell and the number of levels, for a domain with these sides."""
     n_dims, length = len(sides), sides.max()
-    finest = spacing * _CELL ** (1 / n_dims)
+    finest = spacing * np.clip(_CELL * (n / 5e5) ** 0.2, _SMALL, _CELL) ** (1 / n_dims)
     # Tight clusters far apart must not ask for a grid that dwarfs the data.
     most = min(max(64 * n, 1 << 18), 1 << 28)
     finest = max(finest, (sides.prod() / most) ** (1 / n_dims), length / 2 ** (MAX_LEVELS + 1))

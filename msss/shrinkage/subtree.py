@@ -38,7 +38,8 @@ class Factors:
     def join(self, node: Node, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Add the boundary matrices of a node's children, then `eliminate`."""
         left_at, right_at = node.positions
-        front = fronts.merged_front(left, left_at, right, right_at, node.n_own, node.size)
+        front = fronts.empty_front(node.n_own, node.size)
+        fronts.fill_merged(*front, left, left_at, right, right_at)
         return self.eliminate(node, front)
 
     def climb(self, node: Node, leaf_fronts: Iterator[Front]) -> np.ndarray:
@@ -73,13 +74,14 @@ class Moments:
 
     def expand(self, node: Node, factor: np.ndarray) -> "Moments":
         """Extend from a node's boundary to its whole front."""
-        (rest,) = self.covariance
-        return Moments(*fronts.expand_moments(factor, self.mean, rest), rest)
+        (rest,), panel = self.covariance, np.empty_like(factor)
+        return Moments(fronts.expand_moments(factor, self.mean, rest, panel), panel, rest)
 
     def restrict(self, positions: np.ndarray) -> "Moments":
         """Keep some of a front's variables."""
-        panel, rest = self.covariance
-        return Moments(self.mean[positions], fronts.child_covariance(panel, rest, positions))
+        (panel, rest), part = self.covariance, np.empty((len(positions), len(positions)))
+        fronts.fill_child(panel, rest, positions, part)
+        return Moments(self.mean[positions], part)
 
 
 class Draws:
@@ -202,9 +204,9 @@ class Subtree:
         def leaf_fronts() -> Iterator[Front]:
             start = 0
             for leaf, gram in zip(self.leaves, grams, strict=True):
-                yield fronts.leaf_front(
-                    gram, scale, leaf.owned, precision[start:], leaf.n_own, leaf.size
-                )
+                front = fronts.empty_front(leaf.n_own, leaf.size)
+                fronts.fill_leaf(*front, gram, scale, leaf.owned, precision[start:])
+                yield front
                 start += len(leaf.owned)
 
         factors = Factors()

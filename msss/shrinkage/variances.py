@@ -9,19 +9,20 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage
 
+from msss.kernels.basis import apply_profile
 from msss.shrinkage.dissection import Layout, coarsen
 from msss.shrinkage.patches import Patches
 from msss.shrinkage.views import Evidence, TileView, WholeView
 
 # The floor keeps fronts positive definite to rounding when the data has no noise.
 _NOISE_FLOOR, _KNOT_FLOOR, _KNOT_CEILING = 1e-6, 1e-9, 1e3
-_SAMPLED_TILES = 16
+_SAMPLED_TILES = 8
 _SAMPLE_ROUNDS, _TILE_ROUNDS = 8, 2
-_WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 4, 2
+_WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 3, 2
 # The local window's sd, in cells of its level; a second window is 2^_WIDER_BITS times as wide.
 _WINDOW, _WIDER_BITS = 3.0, 2
-_PSEUDO_KNOTS = 8.0
-_NOISE_WINDOW = 3.0
+_PSEUDO_KNOTS = 4.0
+_NOISE_WINDOW = 1.5
 _PSEUDO_NOISE = 8.0
 _LEAN = 0.5
 _SEL = 1.0
@@ -83,22 +84,42 @@ class _Knots:
             )
             rest = max(rest, _KNOT_FLOOR)
             self.groups[level] = rest, max(rest, (own[0] + _SEL * rest) / (own[1] + _SEL))
+            if _MODE:
+                factor = local_factor(squares / rest, freedom, _WINDOW, _PSEUDO_KNOTS) if local else 1.0
+                self.grids.grid(self.variance, level)[:] = np.maximum(rest * factor, selected * self.groups[level, 1]).clip(_KNOT_FLOOR, _KNOT_CEILING)
+                continue
             relative = squares / self.groups[level][selected.view(np.uint8)]
-            self._set(
-                level, local_factor(relative, freedom, _WINDOW, _PSEUDO_KNOTS) if local else 1.0
-            )
+            self._set(level, local_factor(relative, freedom, _WINDOW, _PSEUDO_KNOTS) if local else 1.0)
 
     def _set(self, level: int, factor: np.ndarray | float) -> None:
         group = self.groups[level][self.grids.grid(self.selected, level).view(np.uint8)]
         self.grids.grid(self.variance, level)[:] = (group * factor).clip(_KNOT_FLOOR, _KNOT_CEILING)
 
 
-def _noise_level(evidence: Evidence) -> float:
-    return max(evidence.misfit.sum() / max(evidence.residual_freedom.sum(), 1e-3), _NOISE_FLOOR)
+def _noise_level(residuals: np.ndarray) -> float:
+    misfit, freedom = residuals
+    return max(misfit.sum() / max(freedom.sum(), 1e-3), _NOISE_FLOOR)
+
+
+def _blur(layout: Layout, variance: np.ndarray, levels: range, n: int) -> np.ndarray:
+    """Return, by finest cell, the white noise that has these levels' power at long wavelengths."""
+    lattice, (_, _, n_across, n_up) = layout.lattice, layout.domain
+    (reach_x, reach_y), n_dims = lattice.reach, lattice.n_dims
+    radii = (np.arange(200) + 0.5) / 200
+    values = radii**2
+    apply_profile(values, lattice.profile)
+    mass = 2 * lattice.width**n_dims * np.mean(values * (np.pi * radii) ** (n_dims - 1))
+    blur = np.zeros((n_up, n_across))
+    for level in levels:
+        shift = layout.n_levels - 1 - level
+        rows, columns = (np.arange(n_up) >> shift) + reach_y, (np.arange(n_across) >> shift) + reach_x
+        points_a_cell = n / layout.n_cells * 2 ** (n_dims * shift)
+        blur += layout.grids.grid(variance, level)[np.ix_(rows, columns)] * mass**2 * points_a_cell
+    return blur
 
 
 def estimate_variances(
-    patches: Patches, selected: np.ndarray, fixed: np.ndarray, on_round: Callable[[], object]
+    patches: Patches, n: int, selected: np.ndarray, fixed: np.ndarray, on_round: Callable[[], object]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the prior variances by flat index, and the noise variance by finest cell.
 
@@ -119,37 +140,37 @@ def estimate_variances(
     in_tiles = range(max(depth - 1 - layout.tile_bits, 0), depth)
     tiles = TileView(patches, in_tiles, _SAMPLED_TILES)
     for _ in range(_SAMPLE_ROUNDS):
-        evidence = tiles.sampled_evidence(knots.variance, level)
+        evidence, residuals = tiles.sampled_evidence(knots.variance, level)
         knots.update(evidence, in_tiles, local=False)
-        level = _noise_level(evidence)
+        level = _noise_level(residuals)
         on_round()
+        if DEBUG: print('S',np.sqrt(knots.groups.T[0]).round(4), level**.5)
     noise = np.full(layout.lattice.shape(depth - 1)[::-1], level)
     for _ in range(_TILE_ROUNDS):
-        evidence = tiles.evidence(knots.variance, noise)
+        evidence, residuals = tiles.evidence(knots.variance, noise)
         knots.update(evidence, in_tiles, local=True)
-        level = _noise_level(evidence)
-        factor = local_factor(
-            evidence.misfit / level, evidence.residual_freedom, _NOISE_WINDOW, _PSEUDO_NOISE
-        )
+        level = _noise_level(residuals)
+        factor = local_factor(residuals[0] / level, residuals[1], _NOISE_WINDOW, _PSEUDO_NOISE)
         noise = (level * factor).clip(_NOISE_FLOOR)
         on_round()
+        if DEBUG: print('T',np.sqrt(knots.groups.T[0]).round(4), level**.5)
     del tiles
 
-    # The two finest levels of the whole view stand in for those left out, so they are not kept.
-    n_coarse = depth - skipped - 2
-    if n_coarse > 0:
-        fine = knots.variance[layout.grids.table[n_coarse, 0] :].copy()
-        in_whole = range(depth - skipped)
-        whole = WholeView(patches, in_whole)
+    coarse = range(depth - skipped - _OVERLAP)
+    if coarse:
+        blur = _blur(layout, knots.variance, range(depth - skipped, depth), n)
+        whole = WholeView(patches, range(depth - skipped), noise, blur)
         for count in range(_WHOLE_ROUNDS + _LOCAL_WHOLE_ROUNDS):
-            evidence = whole.evidence(knots.variance, level)
-            knots.update(evidence, in_whole, local=count >= _WHOLE_ROUNDS)
-            level = _noise_level(evidence)
+            knots.update(whole.evidence(knots.variance), coarse, local=count >= _WHOLE_ROUNDS)
             on_round()
-        knots.variance[layout.grids.table[n_coarse, 0] :] = fine
-    if DEBUG:
-        print(np.sqrt(knots.groups.T).round(4), np.sqrt(noise.mean()), level**0.5)
+            if DEBUG: print('W',np.sqrt(knots.groups.T[0]).round(4))
+    if _EXACT:
+        whole = WholeView(patches, range(depth), noise, 0*noise)
+        for count in range(_EXACT):
+            knots.update(whole.evidence(knots.variance), range(depth), local=True)
+            if DEBUG: print('E',np.sqrt(knots.groups.T[0]).round(4))
     return knots.variance, noise
-
-
-DEBUG = False
+DEBUG=False
+_OVERLAP=2
+_EXACT=0
+_MODE=0

@@ -28,23 +28,19 @@ class Evidence:
     squares, freedom : ndarray
         By flat index, the squared posterior mean and γ = 1 - posterior / prior variance, each
         summed over the problems that hold the variable.
-    misfit, residual_freedom : ndarray
-        The weighted RSS and the number of points less their leverage, in all or by finest cell.
     """
 
     squares: np.ndarray
     freedom: np.ndarray
-    misfit: np.ndarray
-    residual_freedom: np.ndarray
 
     @classmethod
     def gather(
-        cls, indices: np.ndarray, moments: np.ndarray, variance: np.ndarray, residuals: np.ndarray
+        cls, indices: Sequence[np.ndarray], moments: Sequence[np.ndarray], prior: np.ndarray
     ) -> "Evidence":
-        """Sum the (2, m) means and variances of variables that may repeat."""
-        freedom = (1 - moments[1] / variance[indices]).clip(0)
-        sums = (np.bincount(indices, part, len(variance)) for part in (moments[0] ** 2, freedom))
-        return cls(next(sums), next(sums), residuals[0], residuals[1])
+        """Sum the (2, m) means and variances that tasks report for variables that may repeat."""
+        flat, (mean, variance) = np.hstack(indices), np.hstack(moments)
+        freedom = (1 - variance / prior[flat]).clip(0)
+        return cls(np.bincount(flat, mean**2, len(prior)), np.bincount(flat, freedom, len(prior)))
 
 
 def cell_values(layout: Layout, grid: np.ndarray, box: Box, points: Points) -> np.ndarray:
@@ -72,49 +68,63 @@ def _owned_moments(subtree: Subtree, posteriors: Iterable[LeafPosterior]) -> np.
 class _Summed:
     """A subtree with its Gram matrices kept, for sweeps that need not touch the data."""
 
-    def __init__(self, subtree: Subtree) -> None:
-        self.subtree, self.grams = subtree, list(subtree.grams(subtree.points.weights))
+    def __init__(self, subtree: Subtree, weights: np.ndarray) -> None:
+        self.subtree, self.grams = subtree, list(subtree.grams(weights))
 
     def __sizeof__(self) -> int:
         return sum(gram.nbytes for gram in self.grams)
 
-    def climb(self, noise: float, precision: np.ndarray) -> tuple[Factors, np.ndarray]:
+    @classmethod
+    def plain(cls, subtrees: list[Subtree], which: int) -> "_Summed":
+        return cls(subtrees[which], subtrees[which].points.weights)
+
+    @classmethod
+    def blurred(
+        cls, layout: Layout, subtree: Subtree, noise: np.ndarray, blur: np.ndarray
+    ) -> "_Summed":
+        points, box = subtree.points, subtree.root.box
+        own = cell_values(layout, noise, box, points) / points.weights
+        return cls(subtree, 1 / (own + cell_values(layout, blur, box, points)))
+
+    def climb(self, precision: np.ndarray, noise: float = 1.0) -> tuple[Factors, np.ndarray]:
         return self.subtree.climb(iter(self.grams), 1 / noise, precision)
 
-    def report(self, noise: float, factors: Factors, boundary: Moments) -> tuple[np.ndarray, ...]:
-        known = list(self.subtree.posteriors(factors, boundary))
+    def report(self, factors: Factors, boundary: Moments) -> np.ndarray:
+        return _owned_moments(self.subtree, self.subtree.posteriors(factors, boundary))
+
+    def solve(self, precision: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
+        known = list(self.subtree.posteriors(self.climb(precision, noise)[0], Moments()))
         pairs = zip(self.grams, known, strict=True)
-        sums = [
-            fronts.misfit_and_leverage(gram, leaf.mean, leaf.covariance) for gram, leaf in pairs
-        ]
+        sums = [fronts.misfit_and_leverage(g, leaf.mean, leaf.covariance) for g, leaf in pairs]
         misfit, leverage = np.sum(sums, axis=0)
         n_points = sum(stop - start for start, stop in self.subtree.spans)
         return _owned_moments(self.subtree, known), np.array([misfit, n_points - leverage / noise])
 
-    def solve(self, noise: float, precision: np.ndarray) -> tuple[np.ndarray, ...]:
-        return self.report(noise, self.climb(noise, precision)[0], Moments())
-
-
-def _total(indices: Sequence[np.ndarray], variance: np.ndarray, reports: Sequence) -> Evidence:
-    moments, residuals = zip(*reports, strict=True)
-    return Evidence.gather(np.hstack(indices), np.hstack(moments), variance, np.sum(residuals, 0))
-
 
 class WholeView:
-    """The whole domain, on some levels, with one noise variance."""
+    """The whole domain, on its coarser levels.
 
-    def __init__(self, patches: Patches, levels: range) -> None:
+    `noise` is the variance at unit weight and `blur` a variance added whatever the weight, each by
+    finest cell.
+    """
+
+    def __init__(self, patches: Patches, levels: range, noise: np.ndarray, blur: np.ndarray) -> None:
         self._sweep = Sweep(patches, levels)
-        self._summed = parallel.persist(*(task(_Summed, part) for part in self._sweep.subtrees))
+        windows = (window(path[-1]) for path in patches.paths)
+        sums = [
+            task(_Summed.blurred, patches.shared_layout, subtree, noise[cells], blur[cells])
+            for subtree, cells in zip(self._sweep.subtrees, windows, strict=True)
+        ]
+        self._summed = parallel.persist(*sums)
 
-    def evidence(self, variance: np.ndarray, noise: float) -> Evidence:
-        """Sweep with these prior variances, by flat index, and this noise variance."""
+    def evidence(self, variance: np.ndarray) -> Evidence:
+        """Sweep with these prior variances, by flat index."""
         indices = self._sweep.indices
         pairs = zip(self._summed, indices, strict=True)
-        climbs = [task(_Summed.climb, part, noise, 1 / variance[own]) for part, own in pairs]
+        climbs = [task(_Summed.climb, part, 1 / variance[own]) for part, own in pairs]
         below = zip(self._summed, self._sweep.run(climbs, Moments()), strict=True)
-        reports = (task(_Summed.report, part, noise, *known) for part, known in below)
-        return _total(indices, variance, parallel.compute(*reports))
+        moments = parallel.compute(*(task(_Summed.report, part, *known) for part, known in below))
+        return Evidence.gather(indices, moments, variance)
 
 
 def _lone_tiles(levels: range, tiles: np.ndarray, layout: Layout, points: Points) -> list[Subtree]:
@@ -166,17 +176,24 @@ class TileView:
         every = [(p, t) for p, tiles in enumerate(self._indices) for t in range(len(tiles))]
         count = min(n_sampled, len(every))
         sample = [every[(2 * i + 1) * len(every) // (2 * count)] for i in range(count)]
-        self._sample = parallel.persist(*(task(_Summed, self._tiles[p][t]) for p, t in sample))
+        self._sample = parallel.persist(*(task(_Summed.plain, self._tiles[p], t) for p, t in sample))
         self._sample_indices = [self._indices[p][t] for p, t in sample]
 
-    def sampled_evidence(self, variance: np.ndarray, noise: float) -> Evidence:
-        """Sweep an even sample of the tiles with one noise variance."""
-        pairs = zip(self._sample, self._sample_indices, strict=True)
-        reports = (task(_Summed.solve, tile, noise, 1 / variance[own]) for tile, own in pairs)
-        return _total(self._sample_indices, variance, parallel.compute(*reports))
+    def sampled_evidence(self, variance: np.ndarray, noise: float) -> tuple[Evidence, np.ndarray]:
+        """Sweep an even sample of the tiles with one noise variance.
 
-    def evidence(self, variance: np.ndarray, noise: np.ndarray) -> Evidence:
-        """Sweep every tile, with a noise variance for each finest cell."""
+        Also return the weighted RSS, and the number of points less their leverage.
+        """
+        pairs = zip(self._sample, self._sample_indices, strict=True)
+        reports = (task(_Summed.solve, tile, 1 / variance[own], noise) for tile, own in pairs)
+        moments, residuals = zip(*parallel.compute(*reports), strict=True)
+        return Evidence.gather(self._sample_indices, moments, variance), np.sum(residuals, axis=0)
+
+    def evidence(self, variance: np.ndarray, noise: np.ndarray) -> tuple[Evidence, np.ndarray]:
+        """Sweep every tile, with a noise variance for each finest cell.
+
+        Also return the two sums of `sampled_evidence`, by finest cell.
+        """
         patches, indices = self._patches, [np.hstack(own) for own in self._indices]
         boxes = [path[-1] for path in patches.paths]
         solves = [
@@ -194,4 +211,4 @@ class TileView:
         residuals = np.empty((2, *noise.shape))
         for box, part in zip(boxes, parts, strict=True):
             residuals[:, *window(box)] = part
-        return Evidence.gather(np.hstack(indices), np.hstack(moments), variance, residuals)
+        return Evidence.gather(indices, moments, variance), residuals

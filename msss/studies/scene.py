@@ -21,7 +21,7 @@ NOISE_SD = 0.008
 
 _UNBIASED_ZENITH = 50.0
 _LARGEST_ZENITH = 70.0
-_CLEAR_SHARE = 0.41
+_CLEAR_SHARE = 0.372
 _OUTLIER_SHARE = 0.03
 _HEIGHT_M = 35_786_023.0
 _PIXEL_RADIANS = 56e-6
@@ -83,7 +83,8 @@ def write_scene(folder: Path, seed: int = 0, stride: int = 1) -> list[Path]:
     assert conus is not None
 
     def write(view: tuple[Satellite, np.random.SeedSequence]) -> Path:
-        satellite, rng = view[0], np.random.default_rng(view[1])
+        satellite, (noise_seed, cloud_seed) = view[0], view[1].spawn(2)
+        rng = np.random.default_rng(noise_seed)
         lines, pixels = (
             np.arange(np.nanmin(index) - 10, np.nanmax(index) + 11, stride)
             for index in satellite.cell(*conus.outline())
@@ -96,11 +97,11 @@ def write_scene(folder: Path, seed: int = 0, stride: int = 1) -> list[Path]:
         values = surface.at(*place) + VIEW_ZENITH_BIAS * (zenith[seen] - _UNBIASED_ZENITH)
         values += rng.normal(0, NOISE_SD, values.size)
         # The satellites look at different hours, so they share only part of their clouds.
-        cloud = weather.at(*place) + 0.7 * cloudiness(view[1]).at(*place)
-        ragged, limit = cloud + rng.normal(0, 0.3, cloud.size), conus.contains(*place)
-        overcast = np.quantile(cloud[limit], _CLEAR_SHARE)
+        cloud = weather.at(*place) + 0.7 * cloudiness(cloud_seed).at(*place)
+        ragged, counted = cloud + rng.normal(0, 0.3, cloud.size), conus.contains(*place)
+        overcast = np.quantile(cloud[counted], _CLEAR_SHARE)
         # Cloud that escaped the mask, mostly at the edge of a gap, reads far too bright.
-        bright = ragged > np.quantile(ragged[limit & (cloud < overcast)], 1 - _OUTLIER_SHARE)
+        bright = ragged > np.quantile(ragged[counted & (cloud < overcast)], 1 - _OUTLIER_SHARE)
         values[bright] = 0.51 + rng.exponential(0.15, bright.sum())
 
         counts = np.full(lon.shape, _FILL_COUNT, dtype=np.uint8)

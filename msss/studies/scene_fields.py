@@ -43,10 +43,10 @@ def albedo(seed: np.random.SeedSequence) -> Field:
     def patch(lon_0: float, lat_0: float, wide: float, tall: float) -> np.ndarray:
         return np.exp(-(((lon - lon_0) / wide) ** 2)) * np.exp(-(((lat - lat_0) / tall) ** 2))
 
-    broad = 0.115 + sum(gain * patch(*shape) for *shape, gain in _PATCHES)
+    broad = 0.12 + sum(gain * patch(*shape) for *shape, gain in _PATCHES)
     mountains = patch(-113, 41, 9, 12) + 0.4 * patch(-81, 37.5, 3, 4)
     texture = 0.07 * _noise(rng, step, 700, 1.3)
-    texture += (0.02 + 0.15 * mountains) * _noise(rng, step, 150, 1.0)
+    texture += (0.035 + 0.19 * mountains) * _noise(rng, step, 200, 0.8)
     return Field(broad * np.exp(texture), step)
 
 

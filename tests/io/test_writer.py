@@ -8,6 +8,7 @@ import pytest
 import rasterio
 import rioxarray  # noqa: F401  (adds the .rio accessor)
 import xarray as xr
+import zarr  # noqa: F401  (imported before memory is traced)
 from pyproj import Transformer
 
 from msss import InputError, read
@@ -93,9 +94,10 @@ def test_rioxarray_places_every_cell(tmp_path, grid, name):
         assert (out.attrs["flag"], out.attrs["map"]) == (1, '{"a": 1}')
 
 
-def test_what_is_written_reads_back(tmp_path, grid):
-    write_places(tmp_path / "out.nc", grid)
-    obs = read(tmp_path / "out.nc", "a")
+@pytest.mark.parametrize("name", ["out.nc", "out.tif"])
+def test_what_is_written_reads_back(tmp_path, grid, name):
+    write_places(tmp_path / name, grid)
+    obs = read(tmp_path / name, "a")
     np.testing.assert_allclose(obs.lon, obs.value, atol=1e-7)
 
 
@@ -120,8 +122,6 @@ def test_stacked_times_stream_in_bounded_memory(tmp_path, name):
         Grid.covering((0, 0, 2000, 2000), 1, "EPSG:5070"),
         ["2020-01-01", "2020-01-02T06:00"],
     )
-    xr.backends.list_engines()  # imports zarr before memory is traced
-    __import__("zarr")
     tracemalloc.start()
     with write_grid(tmp_path / name, grid, {"v": {}}, times=times) as out:
         for rows in grid.row_blocks():

@@ -82,7 +82,7 @@ def test_packed_integers_give_plain_floats(tmp_path):
     attrs = {"_FillValue": -1, "scale_factor": 0.01, "valid_max": np.int16(2000), "units": "K"}
     path = lonlat_file(tmp_path / "in.nc", counts, attrs, lon=LON, lat=LAT)
     text = fill_files(path, tmp_path / "out.nc", seed=0)
-    assert "filled 25 places" in text
+    assert "Filled 25 places" in text
     with xr.open_dataset(tmp_path / "out.nc", mask_and_scale=False) as out:
         assert_filled(out, values=np.where(GAP, np.nan, counts / 100))
         assert not {"scale_factor", "valid_max"} & {*out.filled.attrs, *out["mean"].attrs}

@@ -1,0 +1,79 @@
+import json
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from pyproj import Geod
+
+import msss
+from msss.config import load_config
+from msss.pipeline.demo import CONFIG_NAME, run_demo
+from msss.studies import scene
+
+STRIDE = 8
+
+
+@pytest.mark.parametrize(
+    ("name", "satellite", "width"),
+    [("goes75_sample.csv", scene.EAST, 4402), ("goes135_sample.csv", scene.WEST, 5200)],
+)
+def test_real_pixels_land_in_their_own_cells_of_the_replica_grid(data_dir, name, satellite, width):
+    index, lon, lat, _ = pd.read_csv(data_dir / "points" / name).to_numpy().T
+    line, pixel = np.divmod(index - 1, width)
+    assert len(index) == 1000
+    assert np.array_equal(satellite.cell(lon, lat), (line, pixel))
+    assert Geod(ellps="GRS80").inv(lon, lat, *satellite.lonlat(line, pixel))[2].max() < 200
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The demo on one pixel in 64, with short searches and a coarse grid."""
+    out = tmp_path_factory.mktemp("demo")
+    quick = ["models.hyper-g.max_iter=50", "grid.spacing_km=40"]
+    text = run_demo(out, lambda path: load_config(path, quick), stride=STRIDE)
+    return out, json.loads((out / "summary.json").read_text()), text
+
+
+def test_the_demo_recovers_its_view_zenith_bias(demo):
+    for model in demo[1]["models"].values():
+        effect = model["covariates"]["view_zenith"]
+        assert effect["mean"] == pytest.approx(scene.VIEW_ZENITH_BIAS, rel=0.1)
+    assert abs(effect["mean"] - scene.VIEW_ZENITH_BIAS) < 3 * effect["sd"]
+
+
+def test_the_scene_has_the_studys_size_and_outliers(demo):
+    _, summary, _ = demo
+    assert summary["observations"] * STRIDE**2 == pytest.approx(665_000, rel=0.02)
+    assert summary["removed"]["keep"] / summary["observations"] == pytest.approx(0.03, abs=0.003)
+
+
+def test_the_files_are_laid_out_as_the_product_is(demo):
+    with netCDF4.Dataset(demo[0] / scene.WEST.file_name) as file:
+        file.set_auto_maskandscale(False)
+        lon, lat, counts = (file[name][:] for name in ("longitude", "latitude", "BHRiso"))
+        assert (file["BHRiso"].dimensions, file.nominal_ssp) == (("line", "pixel"), -135)
+    assert lat[0, -1] < lat[-1, -1] < 90  # line 0 is the south
+    assert lon[0, -1] < lon[0, 0] < 0  # pixel 0 is the east
+    assert lat.max() == 999
+    assert counts.dtype == np.uint8
+    assert (counts[lat == 999] == 255).all()
+
+
+def test_every_output_says_synthetic_and_albedo_stays_in_bounds(demo):
+    out, summary, text = demo
+    assert text.startswith("SYNTHETIC") and summary["synthetic"]
+    assert "These data are synthetic" in (out / "report.html").read_text(encoding="utf-8")
+    for name in summary["models"]:
+        grid = xr.load_dataset(out / f"{name}.nc")
+        assert grid.title.startswith("SYNTHETIC")
+        assert 0 <= grid.lower.min() < grid.upper.max() <= 1
+        assert msss.load(out / f"{name}.model.nc").metadata_["design"]["attrs"]["synthetic"]
+
+
+def test_an_edited_config_is_not_replaced(demo, tmp_path):
+    assert CONFIG_NAME not in demo[1]["files"]
+    (tmp_path / CONFIG_NAME).write_text((demo[0] / CONFIG_NAME).read_text() + "transform: log\n")
+    with pytest.raises(msss.InputError, match="is not the demo's own config"):
+        run_demo(tmp_path, load_config)
