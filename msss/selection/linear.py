@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from msss import priors
 from msss.errors import InputError
+from msss.parallel import one_blas_thread
 from msss.priors.g_priors import Criterion
 from msss.priors.options import check_number
 from msss.selection import inputs, subsets
@@ -40,7 +41,8 @@ class LinearSelector(RegressorMixin, Selector):
     n_models : int
         How many of the best models the search keeps and averages.
     max_iter : int, optional
-        A cap on the search's iterations, each of which scores all neighbours of one model.
+        A cap on the search's iterations, each of which scores all neighbours of one model. A
+        capped search can stop far from the best model.
     random_state : int, optional
         Seed for the search.
 
@@ -86,6 +88,7 @@ class LinearSelector(RegressorMixin, Selector):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @one_blas_thread()
     def fit(self, X: ArrayLike, y: ArrayLike) -> "LinearSelector":
         """Weigh the subsets of the columns of `X`, an array or data frame of 4 rows or more."""
         g_prior, model_prior = priors.get(self.g_prior), priors.get_model_prior(self.model_prior)

@@ -9,23 +9,38 @@ import numpy as np
 import scipy.linalg
 
 from msss.compiled import simd_kernel
+from msss.parallel import map_threads, one_blas_thread
 
 _BLOCK_ROWS = 4096
+# Fixed, so that the result does not depend on the number of cores.
+_STRIPES = 8
 
 
 def compress(X: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Return the factor of [(X - centre) / scale, y], by QR decomposition a block at a time."""
     n_columns = X.shape[1] + 1
-    triangle = np.empty((0, n_columns))
     step = max(_BLOCK_ROWS, 4 * n_columns)
-    for start in range(0, len(y), step):
-        rows = slice(start, start + step)
-        stacked = np.empty((len(triangle) + len(y[rows]), n_columns), order="F")
-        stacked[: len(triangle)] = triangle
-        stacked[len(triangle) :, :-1] = (X[rows] - centre) / scale
-        stacked[len(triangle) :, -1] = y[rows]
-        triangle = scipy.linalg.qr(stacked, mode="raw", overwrite_a=True, check_finite=False)[1]
-    return np.ascontiguousarray(triangle.T)
+
+    def triangle_of(stripe: np.ndarray) -> np.ndarray:
+        triangle = np.empty((0, n_columns))
+        for start in stripe:
+            rows = slice(start, start + step)
+            stacked = np.empty((len(triangle) + len(y[rows]), n_columns), order="F")
+            stacked[: len(triangle)] = triangle
+            stacked[len(triangle) :, :-1] = (X[rows] - centre) / scale
+            stacked[len(triangle) :, -1] = y[rows]
+            triangle = _triangle(stacked)
+        return triangle
+
+    starts = np.arange(0, len(y), step)
+    with one_blas_thread():
+        triangles = map_threads(triangle_of, np.array_split(starts, min(_STRIPES, len(starts))))
+        whole = triangles[0] if len(triangles) == 1 else _triangle(np.vstack(triangles))
+    return np.ascontiguousarray(whole.T)
+
+
+def _triangle(rows: np.ndarray) -> np.ndarray:
+    return scipy.linalg.qr(rows, mode="raw", overwrite_a=True, check_finite=False)[1]
 
 
 @simd_kernel

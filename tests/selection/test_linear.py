@@ -119,6 +119,23 @@ def test_search_finds_the_best_models_of_enumeration(crime):
     )
 
 
+@pytest.mark.parametrize("m", [30, 260])
+def test_search_finds_columns_that_help_only_together(m):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, m))
+    X[:, 2] = X[:, 0] + X[:, 1] + 0.01 * X[:, 2]
+    y = 100 * (X[:, 2] - X[:, 0] - X[:, 1]) + rng.normal(size=1000)
+    model = LinearSelector(n_models=50, random_state=0).fit(X, y)
+    assert np.flatnonzero(model.best_model_).tolist() == [0, 1, 2]
+
+
+def test_many_blocks_of_rows_give_least_squares():
+    X, y = regression(n=40_000, m=3)
+    X = X[:, [0, 2]]
+    fit = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0]
+    np.testing.assert_allclose(LinearSelector("bic").fit(X, y).coef_, fit, rtol=1e-10)
+
+
 @pytest.mark.parametrize("m", [12, 300])
 def test_more_columns_than_rows(m):
     X, y = regression(n=10 if m == 12 else 40, m=m, noise=0.01)
