@@ -283,7 +283,8 @@ def _parse_yaml(content: bytes | str, source: str) -> Any:
     except RecursionError:
         raise InputError(f"{source} is nested too deeply to be a config.") from None
     except (YAMLError, ValueError, TypeError) as error:
-        raise InputError(_explain_yaml(error, source)) from None
+        text = content if isinstance(content, str) else content.decode(errors="replace")
+        raise InputError(_explain_yaml(error, source, text)) from None
 
 
 def _check_nodes(root: Node, source: str) -> None:
@@ -312,11 +313,13 @@ def _check_nodes(root: Node, source: str) -> None:
             )
 
 
-def _explain_yaml(error: Exception, source: str) -> str:
+def _explain_yaml(error: Exception, source: str, text: str) -> str:
     if hasattr(error, "position"):
         return f"{source} is not UTF-8 text (see byte {error.position}). Save it as UTF-8."
     mark = getattr(error, "problem_mark", None)
     place = f"{source}, line {mark.line + 1}" if mark else source
+    if "\u00a0" in text:
+        return f"{place} is not valid YAML. It holds no-break spaces: retype them as plain ones."
     return (
         f"{place} is not valid YAML: {getattr(error, 'problem', None) or error}. Write `key: value`"
         ", indent with spaces, and put single quotes around text that starts with * or holds ': '."

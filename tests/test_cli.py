@@ -6,22 +6,14 @@ import pytest
 import xarray as xr
 
 from msss import cli
+from tests.command import in_process
 from tests.pipeline.runs import contents, field, stations, write_config
 
 
 @pytest.fixture
 def msss(monkeypatch, capsys, tmp_path):
-    """Run the command in this process, from a temporary folder; give status, stdout, stderr."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["msss", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
+    return in_process(monkeypatch, capsys)
 
 
 def test_help_loads_no_heavy_library():

@@ -65,6 +65,7 @@ def test_a_config_as_people_save_it_equals_the_clean_one(load, saved):
         ("region: [1, 2, 3]", r"region is \[1, 2, 3\], but should be"),
         ("view_zenith: {angle: 3, satellite: 4}", "either `angle` or `satellite`"),
         ("grid:\n\tspacing_km: 3", "line 3 is not valid YAML.*indent with spaces"),
+        ("seed:\u00a01\ntitle: a", "no-break spaces"),
         ("title: !!python/name:os.getcwd", "not valid YAML"),
         ("title: &a [*a]", "limit of 100,000 values"),
         ("title:\n" + "- " * 3000, "nested too deeply"),

@@ -28,27 +28,27 @@ class Array:
         return (1,) * (len(self.dims) - len(spatial)) + spatial
 
 
-Arrays = dict[str, Array]
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Everything that a file declares before its first block."""
+
+    grid: Grid
+    sizes: dict[str, int]
+    coordinates: dict[str, Array]
+    fields: dict[str, Array]
+    attrs: dict[str, Any]
 
 
 class NetcdfFile:
     """A compressed NetCDF-4 file."""
 
-    def __init__(
-        self,
-        path: Path,
-        grid: Grid,
-        sizes: dict[str, int],
-        coordinates: Arrays,
-        fields: Arrays,
-        attrs: dict,
-    ) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
         with NETCDF_LOCK:
             self._dataset = netCDF4.Dataset(path, "w")
-            self._dataset.setncatts(attrs)
-            for dim, size in sizes.items():
+            self._dataset.setncatts(layout.attrs)
+            for dim, size in layout.sizes.items():
                 self._dataset.createDimension(dim, size)
-            for name, array in (coordinates | fields).items():
+            for name, array in (layout.coordinates | layout.fields).items():
                 if array.values is not None:
                     stored = self._dataset.createVariable(name, array.dtype, array.dims)
                     stored[...] = array.values
@@ -59,7 +59,7 @@ class NetcdfFile:
                         array.dims,
                         compression="zlib",
                         complevel=1,
-                        chunksizes=array.chunks(grid),
+                        chunksizes=array.chunks(layout.grid),
                         fill_value=np.nan if array.dtype.kind == "f" else None,
                         chunk_cache=8 << 20,
                     )
@@ -82,25 +82,17 @@ class NetcdfFile:
 class ZarrStore:
     """A Zarr store that xarray opens."""
 
-    def __init__(
-        self,
-        path: Path,
-        grid: Grid,
-        sizes: dict[str, int],
-        coordinates: Arrays,
-        fields: Arrays,
-        attrs: dict,
-    ) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
         self._zarr = import_extra("zarr", "zarr", "Writing Zarr")
         # Format 2 has consolidated metadata in its specification, and GDAL reads it.
-        self._group = self._zarr.open_group(path, mode="w", zarr_format=2, attributes=attrs)
-        for name, array in (coordinates | fields).items():
-            shape = tuple(sizes[dim] for dim in array.dims)
+        self._group = self._zarr.open_group(path, mode="w", zarr_format=2, attributes=layout.attrs)
+        for name, array in (layout.coordinates | layout.fields).items():
+            shape = tuple(layout.sizes[dim] for dim in array.dims)
             stored = self._group.create_array(
                 name,
                 shape=shape,
                 dtype=array.dtype,
-                chunks=array.chunks(grid) if array.values is None else shape,
+                chunks=array.chunks(layout.grid) if array.values is None else shape,
                 fill_value=np.nan if array.dtype.kind == "f" else None,
                 attributes=array.attrs | {"_ARRAY_DIMENSIONS": array.dims},
             )
@@ -122,17 +114,11 @@ class ZarrStore:
 class GeoTiffFile:
     """A north-up GeoTIFF with one named band for each variable."""
 
-    def __init__(
-        self,
-        path: Path,
-        grid: Grid,
-        sizes: dict[str, int],
-        coordinates: Arrays,
-        fields: Arrays,
-        attrs: dict,
-    ) -> None:
+    def __init__(self, path: Path, layout: Layout) -> None:
         self._rasterio = import_extra("rasterio", "geotiff", "Writing GeoTIFF")
-        if not grid.has_axes or len(sizes) != 2 or not (_is_even(grid.x) and _is_even(grid.y)):
+        grid, fields = layout.grid, layout.fields
+        is_one_map = grid.has_axes and len(layout.sizes) == 2
+        if not is_one_map or not (_is_even(grid.x) and _is_even(grid.y)):
             raise InputError(
                 f"Cannot write {path.name}: a GeoTIFF holds one evenly spaced grid, which this is "
                 "not. Write NetCDF (.nc) instead."
@@ -158,7 +144,7 @@ class GeoTiffFile:
             interleave="band",
             bigtiff="if_safer",
         )
-        self._raster.update_tags(**attrs)
+        self._raster.update_tags(**layout.attrs)
         for band, (name, array) in enumerate(fields.items(), start=1):
             self._raster.set_band_description(band, name)
             self._raster.set_band_unit(band, array.attrs.get("units", ""))

@@ -30,6 +30,7 @@ _PARQUET = r"\.(parquet|pq)$"
 _TEXT = r"\.(csv|tsv|txt|dat)(\.(gz|bz2|xz|zip))?$"
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_LINES = 200
+_SUMMARY_LABEL = r"((grand )?totals?|sum|average|mean):?"
 _NO_DATA_CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999)
 
 
@@ -148,11 +149,16 @@ def write_table(
         if as_parquet:
             frame.to_parquet(temporary, index=False)
         else:
-            for name in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-                frame[name] = _defuse(frame[name].fillna("").astype(str))
-            header = list(_defuse(frame.columns.to_series()))
-            separator = "\t" if ".tsv" in temporary.name.casefold() else ","
-            frame.to_csv(temporary, index=False, header=header, sep=separator)
+            write_csv(temporary, frame)
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    """Write a frame, with tabs for a .tsv, so that a spreadsheet takes its text as text."""
+    text = frame.select_dtypes(exclude=["number", "bool", "boolean", "datetime", "datetimetz"])
+    frame = frame.assign(**{name: _defuse(text[name].fillna("").astype(str)) for name in text})
+    header = list(_defuse(frame.columns.to_series()))
+    separator = "\t" if ".tsv" in path.name.casefold() else ","
+    frame.to_csv(path, index=False, header=header, sep=separator)
 
 
 def _as_numbers_if_lossless(table: Table, name: str) -> pd.Series:
@@ -195,6 +201,9 @@ def _parse_text(label: str, text: str) -> Table:
     is_note = cells[0].str.startswith("#") | ((filled.sum(axis=1) == 1) & filled[0])
     is_note &= ~(cells[x].str.fullmatch(NUMBER) | cells[y].str.fullmatch(NUMBER))
     cells = cells[filled.any(axis=1) & ~is_note & (cells[x] != header[x])]
+    is_summary = cells[0].str.fullmatch(_SUMMARY_LABEL, case=False)
+    if is_summary.sum() == 1 and is_summary.iloc[-1]:
+        cells = cells.iloc[:-1]
 
     overflowing = (cells.iloc[:, len(header) :] != "").any(axis=1)
     if overflowing.any():

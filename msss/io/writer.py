@@ -15,7 +15,7 @@ from msss import __version__
 from msss.errors import InputError, unknown_name
 from msss.geo.projections import LONLAT
 from msss.io.atomic import atomic_path
-from msss.io.formats import Array, GeoTiffFile, NetcdfFile, ZarrStore
+from msss.io.formats import Array, GeoTiffFile, Layout, NetcdfFile, ZarrStore
 from msss.io.grid import Grid
 from msss.io.mappings import axis_attributes, mapping_attributes
 
@@ -94,10 +94,11 @@ def write_grid(
         )
         for name, own in variables.items()
     }
+    layout = Layout(grid, sizes, coordinates, fields, storable(attrs))
     # GDAL keeps what a GeoTIFF cannot hold in a side file, and an old one would override ours.
     with atomic_path(path, stale=[f"{Path(path).name}.aux.xml"]) as temporary:
         with _disk_errors(path):
-            file = _FORMATS[suffix](temporary, grid, sizes, coordinates, fields, storable(attrs))
+            file = _FORMATS[suffix](temporary, layout)
         try:
             if grid.places is not None and not isinstance(file, GeoTiffFile):
                 for rows in grid.row_blocks():

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from msss.errors import InputError
 from msss.maps.report import text_report
 from msss.pipeline import single
-from msss.pipeline.fitting import Progress, quiet
 from msss.pipeline.outputs import REPORT, check_folder, output_folder
+from msss.pipeline.progress import Progress, quiet
 from msss.studies import scene
 
 if TYPE_CHECKING:

@@ -21,7 +21,8 @@ from msss.io.tables import is_table, load_table, write_table
 from msss.io.writer import storable
 from msss.pipeline.fill_model import GapFiller
 from msss.pipeline.fill_points import map_of_points
-from msss.pipeline.predict_blocks import Blocks, Progress, gather
+from msss.pipeline.predict_blocks import Blocks, gather
+from msss.pipeline.progress import Progress, quiet
 
 MAX_CELLS_IN_MEMORY = 100_000_000
 
@@ -128,7 +129,7 @@ def fill_files(
     spacing_km: float | None = None,
     transform: str | None = None,
     seed: int | None = None,
-    progress: Progress | None = None,
+    progress: Progress = quiet,
     **reading: Any,
 ) -> str:
     """Fit all the inputs, write the first one with its gaps filled, and return a summary in words.
@@ -171,8 +172,10 @@ def fill_files(
             attrs=filler.attrs,
             dtypes=dict.fromkeys(exact, "f8"),
         ) as output:
-            for rows in target.grid.row_blocks():
+            blocks = list(target.grid.row_blocks())
+            for rows in blocks:
                 output.write(rows, fill_rows(rows))
+                progress("Filling", len(blocks))
     return "\n".join([*_summary(filler), f"Wrote {out}"])
 
 

@@ -16,7 +16,9 @@ from msss.geo import NearestPoint
 from msss.io.observations import Inputs
 from msss.io.scene import Scene
 from msss.pipeline.design import Design
-from msss.pipeline.predict_blocks import Blocks, Progress, Target, predicted_variables, provenance
+from msss.pipeline.metadata import DISTANCE, predicted_variables, provenance
+from msss.pipeline.predict_blocks import Blocks, Target
+from msss.pipeline.progress import Progress, quiet
 
 
 class GapFiller:
@@ -30,7 +32,7 @@ class GapFiller:
         inputs: Inputs,
         model: MSSS,
         max_distance_km: float | None,
-        progress: Progress | None = None,
+        progress: Progress = quiet,
     ) -> None:
         if max_distance_km is not None and not max_distance_km >= 0:
             raise InputError(f"max_distance_km is {max_distance_km}. Give 0 or more.")
@@ -47,7 +49,7 @@ class GapFiller:
             random_state=secrets.randbits(31) if model.random_state is None else model.random_state,
         )
         self._max_km = math.inf if max_distance_km is None else max_distance_km
-        self._progress = progress or (lambda _: None)
+        self._progress = progress
 
     @cached_property
     def model(self) -> MSSS:
@@ -76,7 +78,7 @@ class GapFiller:
         return {
             "filled": {key: value for key, value in own.items() if value},
             **predicted_variables(self.obs.attrs),
-            "distance_to_data": {"long_name": "distance to the nearest observation", "units": "km"},
+            "distance_to_data": DISTANCE,
         }
 
     def own_pixels(self) -> tuple[Target, Callable[[slice], np.ndarray]]:
@@ -101,7 +103,6 @@ class GapFiller:
             unknown=(np.isfinite(distance) & np.isnan(filled)).sum(),
         )
         self.farthest_km = distance[np.isfinite(filled)].max(initial=self.farthest_km)
-        self._progress("Filling")
         return {"filled": filled, **blocks, "distance_to_data": distance}
 
     @cached_property

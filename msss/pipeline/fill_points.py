@@ -4,13 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from msss.errors import InputError
-from msss.geo import Projection, fitting_projection, wrap_longitude
-from msss.geo.sphere import EARTH_RADIUS_KM
+from msss.geo import wrap_longitude
 from msss.io import Grid
 from msss.io.covariates import Sampler
 from msss.io.field import Field
 from msss.pipeline.fill_model import GapFiller
+from msss.pipeline.footprint import (
+    bounds_in,
+    check_extent,
+    longer_side,
+    own_plane,
+    round_length,
+    units_per_km,
+)
 from msss.pipeline.predict_blocks import Target
 
 _FEWEST_CELLS, _MOST_CELLS = 200, 1000
@@ -73,19 +79,13 @@ def _even_axis(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 def _covering_grid(filler: GapFiller, spacing_km: float | None) -> Grid:
     projection, region = filler.design.projection, filler.scene.region
     lon, lat = filler.obs["lon"].values, filler.obs["lat"].values
-    if region is not None and not (own := fitting_projection(*region.outline())).is_geographic:
+    if region and (own := own_plane(region)):
         projection, (lon, lat) = own, region.outline()
-    x, y = projection.forward(lon, lat)
-    side = max(np.ptp(x), np.ptp(y))
-    if not side > 0:
-        raise InputError(f"All {len(x):,} observations lie at one place. A map needs more.")
+    bounds, count = bounds_in(projection, lon, lat), filler.obs.sizes["obs"]
+    check_extent(bounds, count)
     if spacing_km is None:
-        cells = np.clip(3 * np.sqrt(filler.obs.sizes["obs"]), _FEWEST_CELLS, _MOST_CELLS)
-        spacing = float(f"{side / cells:.1g}")
+        cells = np.clip(3 * np.sqrt(count), _FEWEST_CELLS, _MOST_CELLS)
+        spacing = round_length(longer_side(bounds) / cells)
     else:
-        spacing = spacing_km * _units_per_km(projection)
-    return Grid.covering((x.min(), y.min(), x.max(), y.max()), spacing, projection.crs)
-
-
-def _units_per_km(projection: Projection) -> float:
-    return np.degrees(1 / EARTH_RADIUS_KM) if projection.is_geographic else 1000.0
+        spacing = spacing_km * units_per_km(projection)
+    return Grid.covering(bounds, spacing, projection.crs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +13,13 @@ from msss.errors import InputError
 from msss.estimator import MSSS
 from msss.maps.frame import Raster
 from msss.pipeline.map_grid import MapGrid
+from msss.pipeline.metadata import provenance
+from msss.pipeline.progress import Progress
 from msss.pipeline.sample import Sample
 from msss.pipeline.validation import validate
 
 if TYPE_CHECKING:
     from msss.config import Config
-
-#: Called once a step with the stage's name and, where it is known, its number of steps.
-Progress = Callable[..., None]
-
-
-def quiet(stage: str, total: int | None = None) -> None:
-    """Show no progress."""
 
 
 @dataclass(frozen=True)
@@ -90,25 +85,8 @@ def map_model(
 
 def grid_attributes(config: Config, name: str, field: dict[str, Any]) -> dict[str, Any]:
     """Return the global attributes of a model's grid, for a `field` as `msss.read` describes it."""
-    kept = {key: field.get(key) for key in ("time", "level", "synthetic", "sources", "quality")}
     own = {"model": name, "model_arguments": config.model_arguments(name), "seed": config.seed}
-    return {"title": heading(config, field)} | own | kept
-
-
-def heading(config: Config, field: dict[str, Any]) -> str:
-    """Return the title of every output: the config's, or the field's name and time."""
-    title = config.title or field.get("long_name") or field["variable"]
-    if not config.title and (moment := field.get("time")):
-        title += f", {spoken_times([moment])[0]}"
-    return f"SYNTHETIC DATA: {title}" if field.get("synthetic") else title
-
-
-def spoken_times(times: list[str]) -> list[str]:
-    """Return ISO times to the minute, or only their dates if all are at midnight."""
-    parts = [iso.partition("T") for iso in times]
-    if all(clock in ("", "00:00:00") for _, _, clock in parts):
-        return [f"step {day}" if day.isdigit() else day for day, _, _ in parts]
-    return [f"{day} {clock[:5]} UTC" for day, _, clock in parts]
+    return provenance(field, config.title) | own
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Where a set of observations lies: its outline, its spacing and the distance to it."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from msss.geo import NearestPoint, Projection
+from msss.errors import InputError
+from msss.geo import NearestPoint, Projection, Region, fitting_projection
 from msss.geo.sphere import EARTH_RADIUS_KM
 from msss.maps.frame import Bounds, Raster
 from msss.pipeline.blocks import map_blocks
@@ -25,6 +27,30 @@ def units_per_km(projection: Projection) -> float:
 def longer_side(bounds: Bounds) -> float:
     """Return the greater of a rectangle's width and height."""
     return max(bounds[2] - bounds[0], bounds[3] - bounds[1])
+
+
+def round_length(length: float) -> float:
+    """Return the length among 1, 2, 5, 10, 20, ... (and tenths of them) nearest in ratio."""
+    decade = 10.0 ** math.floor(math.log10(length))
+    return min((decade * m for m in (1, 2, 5, 10)), key=lambda n: abs(math.log(n / length)))
+
+
+def own_plane(region: Region) -> Projection | None:
+    """Return the equal-area plane that suits a region, or None if it exceeds a hemisphere."""
+    projection = fitting_projection(*region.outline())
+    return None if projection.is_geographic else projection
+
+
+def bounds_in(projection: Projection, lon: np.ndarray, lat: np.ndarray) -> Bounds:
+    """Return the rectangle that places span in a plane."""
+    x, y = projection.forward(lon, lat)
+    return np.nanmin(x), np.nanmin(y), np.nanmax(x), np.nanmax(y)
+
+
+def check_extent(bounds: Bounds, count: int) -> None:
+    """Refuse to map `count` observations whose `bounds` are a single point."""
+    if not longer_side(bounds) > 0:
+        raise InputError(f"All {count:,} observations lie at one place. A map needs more.")
 
 
 def convex_hull(x: Any, y: Any) -> shapely.Geometry:

@@ -4,8 +4,6 @@ A place's fate is a hash of its coordinates and the seed. So replicates stay tog
 split is the same in any order, in any chunks and on any worker.
 """
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -53,12 +51,6 @@ def assign(
         column, row = np.floor(x / block_side), np.floor(y / block_side)
         labels[_uniform(column, row, seed, BLOCKS) < fraction] = BLOCKS
     return labels
-
-
-def round_length(length: float) -> float:
-    """Return the length among 1, 2, 5, 10, 20, ... (and tenths of them) nearest in ratio."""
-    decade = 10.0 ** math.floor(math.log10(length))
-    return min((decade * m for m in (1, 2, 5, 10)), key=lambda n: abs(math.log(n / length)))
 
 
 def _uniform(column: NDArray, row: NDArray, seed: int, stream: int) -> NDArray[np.float64]:

@@ -13,12 +13,20 @@ import shapely
 
 from msss.errors import InputError
 from msss.estimator import MSSS
-from msss.geo import Projection, Region, fitting_projection, get_region, view_zenith
+from msss.geo import Projection, Region, get_region, view_zenith
 from msss.io import Grid, write_grid
 from msss.io.covariates import sample_first
 from msss.maps.frame import Bounds, Raster
-from msss.pipeline.footprint import convex_hull, longer_side, units_per_km
-from msss.pipeline.holdout import round_length
+from msss.pipeline.footprint import (
+    bounds_in,
+    convex_hull,
+    longer_side,
+    own_plane,
+    round_length,
+    units_per_km,
+)
+from msss.pipeline.metadata import DISTANCE, predicted_variables
+from msss.pipeline.predict_blocks import predict_cells, scattered
 from msss.pipeline.sample import Sample
 
 if TYPE_CHECKING:
@@ -43,9 +51,9 @@ class Lattice:
         cls, config: Config, projection: Projection, bounds: Bounds, spacing_km: float
     ) -> Lattice:
         """Choose cells for data that are `spacing_km` apart within `bounds` of `projection`."""
-        if (region := _bounded_region(config)) is not None:
-            projection = fitting_projection(*region.outline())
-            bounds = _bounds_of(region, projection)
+        region = _region_of(config)
+        if region and (own := own_plane(region)):
+            projection, bounds = own, bounds_in(own, *region.outline())
         per_km, side = units_per_km(projection), longer_side(bounds)
         if config.grid.spacing_km is not None:
             return cls(projection, config.grid.spacing_km * per_km)
@@ -84,9 +92,9 @@ class MapGrid:
             config, sample.projection, sample.hull.bounds, sample.mapped_footprint.spacing_km
         )
         self._sample, self._max_km = sample, config.grid.max_distance_km
-        self._region, self._hull = get_region(config.read_options().get("region")), None
-        if (region := _bounded_region(config)) is not None:
-            bounds = _bounds_of(region, lattice.projection)
+        self._region, self._hull = _region_of(config), None
+        if self._region and own_plane(self._region):
+            bounds = bounds_in(lattice.projection, *self._region.outline())
         else:
             hull = sample.hull
             if lattice.projection != sample.projection:
@@ -117,10 +125,9 @@ class MapGrid:
         with write_grid(path, self.grid, variables(self._sample.design.attrs), attrs=attrs) as out:
             for rows, inside, X, distance in self._blocks():
                 progress(total)
-                block = {}
-                for name, values in _predict(model, X, distance).items():
-                    block[name] = np.full(inside.shape, np.nan, dtype=np.float32)
-                    block[name][inside] = values
+                block = predict_cells(model, X, inside, np.float32)
+                block["depth"] = scattered(model.depth_at(X), inside, np.float32)
+                block["distance_to_data"] = scattered(distance, inside, np.float32)
                 out.write(rows, block)
                 kept = np.s_[(step // 2 - rows.start) % step :: step, step // 2 :: step]
                 width = block["upper"][kept] - block["lower"][kept]
@@ -173,44 +180,12 @@ def picture_step(grid: Grid, pixels: int) -> int:
 
 def variables(attrs: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Return the CF attributes of each variable of a grid, for the field that `attrs` describe."""
-    field = attrs.get("long_name") or attrs["variable"]
-    units = {"units": attrs["units"]} if attrs.get("units") else {}
-    meanings = {
-        "mean": "predictive mean",
-        "sd": "standard deviation of a new observation",
-        "lower": "lower end of the 95% interval for a new observation",
-        "upper": "upper end of the 95% interval for a new observation",
-        "sd_field": "standard deviation of the field, without noise",
-    }
-    return {name: {"long_name": f"{field}: {text}"} | units for name, text in meanings.items()} | {
-        "depth": {"long_name": "levels that the tree uses (1: roots only)", "units": "1"},
-        "distance_to_data": {"long_name": "distance to the nearest value fitted", "units": "km"},
-    }
+    depth = {"long_name": "levels that the tree uses (1: roots only)", "units": "1"}
+    return predicted_variables(attrs) | {"depth": depth, "distance_to_data": DISTANCE}
 
 
-def _predict(model: MSSS, X: np.ndarray, distance: np.ndarray) -> dict[str, np.ndarray]:
-    predictive = model.predict_distribution(X)
-    lower, upper = predictive.interval(0.95)
-    return {
-        "mean": predictive.mean,
-        "sd": predictive.sd,
-        "lower": lower,
-        "upper": upper,
-        "sd_field": predictive.sd_field,
-        "depth": model.depth_at(X),
-        "distance_to_data": distance,
-    }
-
-
-def _bounded_region(config: Config) -> Region | None:
-    """Return the config's region, unless it has none or it exceeds a hemisphere."""
-    region = get_region(config.read_options().get("region"))
-    return None if region is None or fitting_projection(*region.outline()).is_geographic else region
-
-
-def _bounds_of(region: Region, projection: Projection) -> Bounds:
-    x, y = projection.forward(*region.outline())
-    return np.nanmin(x), np.nanmin(y), np.nanmax(x), np.nanmax(y)
+def _region_of(config: Config) -> Region | None:
+    return get_region(config.read_options().get("region"))
 
 
 def _hull_in(projection: Projection, lon: np.ndarray, lat: np.ndarray) -> shapely.Geometry:

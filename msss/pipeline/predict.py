@@ -13,14 +13,9 @@ from msss.io.field import describe, open_places
 from msss.io.model_file import load
 from msss.io.tables import is_table, load_table, write_table
 from msss.pipeline.design import Design
-from msss.pipeline.predict_blocks import (
-    Blocks,
-    Progress,
-    Target,
-    gather,
-    predicted_variables,
-    provenance,
-)
+from msss.pipeline.metadata import predicted_variables, provenance
+from msss.pipeline.predict_blocks import Blocks, Target, gather
+from msss.pipeline.progress import Progress, quiet
 
 
 def predict_file(
@@ -33,7 +28,7 @@ def predict_file(
     group: str | None = None,
     crs: Any = None,
     region: Any = None,
-    progress: Progress | None = None,
+    progress: Progress = quiet,
 ) -> str:
     """Predict from a model that `msss run` saved, and return a summary in words.
 
@@ -93,8 +88,7 @@ def predict_file(
                 f"No place in {places.catalog.label} is on the Earth, in the region and supplied "
                 "with every covariate. Check the region and the columns."
             )
-        if progress:
-            progress("Predicting")
+        progress("Predicting")
         return blocks
 
     if is_table(str(out)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -11,33 +10,26 @@ from msss.geo import Region
 from msss.io import Grid
 from msss.io.scene import Layer, sample_layer
 from msss.pipeline.design import Design
+from msss.pipeline.metadata import MEANINGS
 
 Blocks = dict[str, np.ndarray]
-Progress = Callable[[str], object]
-
-_MEANINGS = {
-    "mean": "predictive mean",
-    "sd": "standard deviation of a new observation",
-    "lower": "lower end of the 95% interval for a new observation",
-    "upper": "upper end of the 95% interval for a new observation",
-    "sd_field": "standard deviation of the field, without noise",
-}
 
 
-def predicted_variables(attrs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Return the CF attributes of each predicted variable, for the field that `attrs` describe."""
-    name = attrs.get("long_name") or attrs["variable"]
-    units = {"units": attrs["units"]} if attrs.get("units") else {}
-    return {key: {"long_name": f"{name}: {text}"} | units for key, text in _MEANINGS.items()}
-
-
-def provenance(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the global attributes of an output, for the field that `attrs` describe."""
-    title = attrs.get("long_name") or attrs["variable"]
-    kept = ("variable", "time", "level", "synthetic", "sources", "quality", "region")
-    return {"title": f"SYNTHETIC DATA: {title}" if attrs.get("synthetic") else title} | {
-        key: value for key, value in attrs.items() if key in kept or key.startswith("removed_")
+def predict_cells(model: MSSS, X: np.ndarray, where: np.ndarray, dtype: type = float) -> Blocks:
+    """Return each predicted variable with the shape of `where`, whose true cells are X's rows."""
+    predictive = model.predict_distribution(X)
+    results = predictive.mean, predictive.sd, *predictive.interval(0.95), predictive.sd_field
+    return {
+        name: scattered(values, where, dtype)
+        for name, values in zip(MEANINGS, results, strict=True)
     }
+
+
+def scattered(values: np.ndarray, where: np.ndarray, dtype: type = float) -> np.ndarray:
+    """Put `values` in the true cells of `where`, and NaN in the others."""
+    block: np.ndarray = np.full(where.shape, np.nan, dtype)
+    block[where] = values
+    return block
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,13 +68,9 @@ class Target:
         }
         X = design.at(lon, lat, given)
         known = np.isfinite(X).all(axis=1)
-        predictive = model.predict_distribution(X[known])
-        results = predictive.mean, predictive.sd, *predictive.interval(0.95), predictive.sd_field
-        cells = np.flatnonzero(wanted)[known]
-        blocks = {name: np.full(wanted.shape, np.nan) for name in _MEANINGS}
-        for block, values in zip(blocks.values(), results, strict=True):
-            block.ravel()[cells] = values
-        return blocks
+        predicted = wanted.copy()
+        predicted[wanted] = known
+        return predict_cells(model, X[known], predicted)
 
 
 def gather(grid: Grid, predict: Callable[[slice], Blocks]) -> Blocks:

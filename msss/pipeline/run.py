@@ -12,8 +12,9 @@ from msss.io.covariates import Covariate
 from msss.maps.report import text_report
 from msss.pipeline import series, single
 from msss.pipeline.cluster import connected
-from msss.pipeline.fitting import Progress, check_models, quiet
+from msss.pipeline.fitting import check_models
 from msss.pipeline.outputs import REPORT, output_folder
+from msss.pipeline.progress import Progress, quiet
 from msss.pipeline.schedule import find_scenes
 
 if TYPE_CHECKING:

@@ -20,7 +20,14 @@ from msss.parallel import active_client, compute, persist
 from msss.pipeline import holdout
 from msss.pipeline.blocks import map_blocks
 from msss.pipeline.design import Design
-from msss.pipeline.footprint import Footprint, convex_hull, longer_side, units_per_km
+from msss.pipeline.footprint import (
+    Footprint,
+    check_extent,
+    convex_hull,
+    longer_side,
+    round_length,
+    units_per_km,
+)
 
 if TYPE_CHECKING:
     from msss.config import Config
@@ -75,11 +82,10 @@ class Sample:
             (self.X,) = persist(self.X)
 
         self.hull = convex_hull(self.X[:, 0], self.X[:, 1])
-        if not longer_side(self.hull.bounds) > 0:
-            raise InputError(f"All {self.count:,} observations lie at one place. A map needs more.")
+        check_extent(self.hull.bounds, self.count)
         self.settings = config.holdout
         side_km = longer_side(self.hull.bounds) / units_per_km(self.projection)
-        self.block_km = config.holdout.block_km or holdout.round_length(side_km * _BLOCK_SHARE)
+        self.block_km = config.holdout.block_km or round_length(side_km * _BLOCK_SHARE)
         self._block_side = self.block_km * units_per_km(self.projection)
         self.labels = self._assign(config.seed)
         self._counts = sum(map_blocks(partial(np.bincount, minlength=3), self.labels))

@@ -23,9 +23,12 @@ from msss.io import atomic_folder, atomic_path, fingerprint, refuse_overwrite
 from msss.io.sources import short_name
 from msss.parallel import active_client, map_threads, serial
 from msss.pipeline import stack
-from msss.pipeline.fitting import Progress, map_model, quiet, spoken_times
+from msss.pipeline.fitting import map_model
+from msss.pipeline.footprint import bounds_in
 from msss.pipeline.map_grid import Lattice, MapGrid
+from msss.pipeline.metadata import spoken_times
 from msss.pipeline.outputs import check_folder, file_stems, output_folder, read_record, write_json
+from msss.pipeline.progress import Progress, quiet
 from msss.pipeline.sample import Sample
 from msss.pipeline.schedule import Scene
 
@@ -131,8 +134,7 @@ def _survey(config: Config, scenes: list[Scene], progress: Progress) -> Lattice:
     lon, lat = np.concatenate(outlines, axis=1)
     agreed = all(projection == projections[0] for projection in projections)
     projection = projections[0] if agreed else fitting_projection(lon, lat)
-    x, y = projection.forward(lon, lat)
-    bounds = np.nanmin(x), np.nanmin(y), np.nanmax(x), np.nanmax(y)
+    bounds = bounds_in(projection, lon, lat)
     lattice = Lattice.choose(config, projection, bounds, min(spacings))
     lattice.grid(bounds)  # too fine a grid is refused once, here
     return lattice

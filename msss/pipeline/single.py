@@ -12,16 +12,19 @@ from msss.maps import diagnostics
 from msss.maps.frame import Frame, Raster
 from msss.maps.panels import WIDTH_COLOURS, Panel, Scale, draw_maps
 from msss.maps.report import shown_units, value_label, write_report
-from msss.pipeline.fitting import Progress, heading, map_model
+from msss.pipeline.fitting import map_model
 from msss.pipeline.footprint import cell_means, longer_side, units_per_km
 from msss.pipeline.map_grid import MapGrid
+from msss.pipeline.metadata import heading
 from msss.pipeline.outputs import REPORT, SUMMARY, file_stems, grid_names, write_summary
+from msss.pipeline.progress import Progress
 from msss.pipeline.sample import Sample
 
 if TYPE_CHECKING:
     from msss.config import Config
 
 _FIGURES = (
+    "overview",
     "prediction",
     "interval",
     "resolution",
@@ -49,7 +52,7 @@ def run_scene(
     progress("Reading")
     sample = Sample(config, paths)
     cells = MapGrid(config, sample)
-    summary = {"msss_version": __version__, "title": heading(config, sample.design.attrs)}
+    summary = {"msss_version": __version__, "title": heading(sample.design.attrs, config.title)}
     summary |= sample.describe() | {"seed": config.seed, "grid": cells.lattice.describe(cells.grid)}
     if truth:
         summary["true_effects"] = truth
@@ -106,6 +109,11 @@ def _draw_maps(
     held = "Outlined squares are held out." if blocks is not None else ""
     unseen = "Held-out blocks are gaps here." if blocks is not None and not sample.refits else ""
 
+    shrunk = [panel for panel in means if summary["models"][panel.title]["unselected"] == "shrink"]
+    main = (shrunk or means)[0]
+    pooled = observed if len(observed) == 1 else _observed(sample, apart=False)
+    pair = [*pooled, Panel("Predictive mean", main.raster, main.title * (len(means) > 1))]
+    draw_maps(folder / "overview.png", frame, pair, values, heading=title)
     draw_maps(
         folder / "prediction.png", frame, means, values, heading=title, note="Predictive mean."
     )
@@ -122,8 +130,8 @@ def _draw_maps(
     )
 
 
-def _observed(sample: Sample) -> list[Panel]:
-    """Picture the kept observations, apart for each of a few satellites."""
+def _observed(sample: Sample, apart: bool = True) -> list[Panel]:
+    """Picture the kept observations; with `apart`, a panel for each of a few satellites."""
     bounds, projection = sample.hull.bounds, sample.projection
     side, spacing = (
         longer_side(bounds),
@@ -131,7 +139,7 @@ def _observed(sample: Sample) -> list[Panel]:
     )
     satellites = sample.obs.attrs.get("satellites", [])
     views = {"Observations": slice(None)}
-    if 2 <= len(satellites) <= 4:
+    if apart and 2 <= len(satellites) <= 4:
         seen_from = sample.obs["satellite_lon"].data
         views = {
             f"Seen from {abs(lon):g}°{'W' if lon < 0 else 'E'}": seen_from == lon

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,16 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import netCDF4
 import numpy as np
+import pandas as pd
 
 from msss import __version__
 from msss.io import NETCDF_LOCK, Grid, write_grid
+from msss.io.tables import write_csv
 from msss.maps.diagnostics import draw_series_scores
 from msss.maps.frame import Frame
 from msss.maps.panels import Panel, Scale, draw_maps
 from msss.maps.report import shown_units, value_label, write_report
-from msss.pipeline.fitting import Progress, grid_attributes, heading
+from msss.pipeline.fitting import grid_attributes
 from msss.pipeline.map_grid import Lattice, picture_step, variables
+from msss.pipeline.metadata import heading
 from msss.pipeline.outputs import REPORT, SUMMARY, file_stems, grid_names, write_summary
+from msss.pipeline.progress import Progress
 from msss.pipeline.validation import SCORES
 
 if TYPE_CHECKING:
@@ -55,7 +58,7 @@ def write_series(
     grid = lattice.grid((*centers[:, :2].min(axis=0), *centers[:, 2:].max(axis=0)))
     field = {key: good[0][key] for key in ("variable", "long_name", "units", "quality")}
     field["synthetic"] = any(result["synthetic"] for result in good)
-    summary = {"msss_version": __version__, "title": heading(config, field)} | field
+    summary = {"msss_version": __version__, "title": heading(field, config.title)} | field
     summary |= {
         "seed": config.seed,
         "grid": lattice.describe(grid),
@@ -159,21 +162,15 @@ def _draw_sheets(folder: Path, summary: dict, sheets: dict[str, list[Panel]], fr
 def _write_scores(path: Path, results: list[dict]) -> None:
     by_kind = [f"{kind}_{score}" for kind in ("random", "blocks") for score in SCORES]
     columns = ["time", "model", "observations", *_FIT_COLUMNS, *SCORES, *by_kind, "error"]
-    with path.open("w", newline="", encoding="utf-8") as file:
-        table = csv.DictWriter(file, columns)
-        table.writeheader()
-        for result in results:
-            if "error" in result:
-                table.writerow({"time": result.get("time"), "error": _as_text(result["error"])})
-                continue
-            for name, model in result["models"].items():
-                row = {key: result[key] for key in ("time", "observations")}
-                row |= {"model": _as_text(name)} | {key: model[key] for key in _FIT_COLUMNS}
-                for kind, held in model["holdouts"].items():
-                    row |= {f"{kind}_{score}": value for score, value in held["scores"].items()}
-                table.writerow(row | (model["scores"] or {}))
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from taking a user's text for a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    rows = []
+    for result in results:
+        if "error" in result:
+            rows.append({"time": result.get("time"), "error": result["error"]})
+            continue
+        for name, model in result["models"].items():
+            row = {key: result[key] for key in ("time", "observations")}
+            row |= {"model": name} | {key: model[key] for key in _FIT_COLUMNS}
+            for kind, held in model["holdouts"].items():
+                row |= {f"{kind}_{score}": value for score, value in held["scores"].items()}
+            rows.append(row | (model["scores"] or {}))
+    write_csv(path, pd.DataFrame(rows, columns=columns).convert_dtypes())

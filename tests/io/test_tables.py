@@ -31,6 +31,7 @@ SAVED = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "footer": CLEAN + "Source: synthetic\n",
     "units row": CLEAN.replace("temp\n", "temp\ndegrees_east,degrees_north,K\n"),
+    "summary row": "name," + CLEAN.replace("\n", "\nA,")[:-2] + "Average,3.8,46.25,413.8\n",
     "repeated header": CLEAN.replace("\n12,", "\nlon,lat,temp\n12,"),
     "other notation": CLEAN.replace("-0.002", "−2E-3").replace(",7\n", ",+7.\n"),
     "labels": "id,name," + CLEAN.rstrip().replace("\n", '\n7,"Oslo, NO",'),

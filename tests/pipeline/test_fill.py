@@ -168,6 +168,21 @@ def test_a_mistake_changes_no_file(tmp_path, out, options, message):
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize("valid", [0, 1])
+def test_a_cloudy_scene_writes_nothing(tmp_path, valid):
+    values = np.full(VALUES.shape, np.nan)
+    values.flat[:valid] = 280.0
+    path = lonlat_file(tmp_path / "in.nc", values)
+    with pytest.raises(InputError, match=f"{valid} of 572 pixels.*missing {572 - valid}"):
+        fill_files(path, tmp_path / "out.nc")
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_constant_covariate_is_named(field):
+    with pytest.raises(InputError, match="plateau"):
+        msss.fill(field, covariates=[xr.full_like(field, 3.0).rename("plateau")])
+
+
 def test_real_rain_on_a_curvilinear_grid_stays_above_zero(data_dir, tmp_path):
     path = data_dir / "cf/test_stageiv_xyt.nc"
     fill_files(path, tmp_path / "out.nc", time=5, keep={"max": 20}, seed=0)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,3 +67,21 @@ def test_mistakes(model, tmp_path):
         with pytest.raises(InputError, match=message):
             predict_file(model, out, **options)
     assert list(tmp_path.iterdir()) == [points]
+
+
+def test_a_full_disks_worth_of_cells_needs_the_memory_of_one_block(tmp_path):
+    model, side = saved_model(tmp_path, f"{tmp_path / 'in.nc'}:height"), 5424
+    lon, lat = np.linspace(-20, 60, side), np.linspace(80, 0, side)
+    axes = write_netcdf(
+        tmp_path / "axes.nc", {"lon": ("lon", lon, EAST), "lat": ("lat", lat, NORTH)}
+    )
+    tracemalloc.start()
+    try:
+        predict_file(model, tmp_path / "out.zarr", like=axes, region=[11, 41, 15, 44])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * side**2  # less than one of its five variables
+    sd = xr.open_zarr(tmp_path / "out.zarr").sd
+    assert sd.shape == (side, side)
+    assert (sd.sel(lon=slice(11, 15), lat=slice(44, 41)) > 0).all()

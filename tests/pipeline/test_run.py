@@ -174,7 +174,7 @@ def test_names_stay_text(tmp_path):
     parser.feed((tmp_path / "a" / "out" / "report.html").read_text(encoding="utf-8"))
     assert all(name in text for name in [variable, *names])
     assert not [tag for tag, attrs in tags if tag == "script" or "href" in attrs]
-    assert [attrs["src"][:15] for tag, attrs in tags if tag == "img"] == ["data:image/png;"] * 7
+    assert [attrs["src"][:15] for tag, attrs in tags if tag == "img"] == ["data:image/png;"] * 8
 
 
 @pytest.mark.usefixtures("undrawn")
