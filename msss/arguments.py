@@ -56,10 +56,8 @@ class Settings:
                 raise InputError(
                     f"{name}={value!r} is not usable. Give a {noun} from {low} to {high}."
                 )
-        shrink, least_squares = (
-            arguments["unselected"] == "shrink",
-            arguments["coefficients"] != "posterior",
-        )
+        shrink = arguments["unselected"] == "shrink"
+        least_squares = arguments["coefficients"] == "least-squares"
         if shrink and least_squares:
             raise InputError("coefficients='least-squares' needs unselected='zero'.")
         nu = arguments["nu"] or (2 if shrink or arguments["kernel"] == "wendland" else 1)

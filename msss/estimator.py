@@ -278,12 +278,8 @@ class MSSS(RegressorMixin, BaseEstimator):
     def _adopt(self, fit: fitting.Fit, effects: np.ndarray, seed: int, metadata: dict) -> None:
         """Set the fitted attributes, after a fit or from a file."""
         tree, lattice, baseline = fit.tree, fit.field.lattice, fit.baseline
-        self._fit, self.covariate_effects_, self.seed_, self.metadata_ = (
-            fit,
-            effects,
-            seed,
-            metadata,
-        )
+        self._fit, self.covariate_effects_ = fit, effects
+        self.seed_, self.metadata_ = seed, metadata
         self.n_knots_, self.depth_ = float(tree.probability.sum()), tree.depth
         self.trace_, self.n_iter_, self.converged_ = tree.trace, len(tree.trace), tree.converged
         self.anisotropy_ = angle_and_ratio(lattice.matrix)
@@ -292,13 +288,15 @@ class MSSS(RegressorMixin, BaseEstimator):
         level, column, row = split_keys(tree.keys)
         centres = np.zeros((2, len(level)))
         centres[: lattice.n_dims] = lattice.coordinates(lattice.discs(level, column, row)).T
-        self.knots_ = _records(
+        self.knots_ = records(
             level=level + 1, x=centres[0], y=centres[1], probability=tree.probability
         )
 
 
-def _records(**fields: np.ndarray) -> np.ndarray:
-    return np.asarray(np.rec.fromarrays(list(fields.values()), names=list(fields)))
+def records(**fields: np.ndarray) -> np.ndarray:
+    """Return columns of one length as a structured array."""
+    dtype = [(name, column.dtype) for name, column in fields.items()]
+    return np.asarray(np.rec.fromarrays(list(fields.values()), dtype))
 
 
 def _effects(fit: fitting.Fit, count: int) -> np.ndarray:
@@ -308,7 +306,7 @@ def _effects(fit: fitting.Fit, count: int) -> np.ndarray:
     mean = (baseline.fit[last] + baseline.unit * mean[last]) * per_unit
     sd = baseline.unit * np.sqrt(variance[last].clip(0)) * per_unit
     margin = special.ndtri(0.975) * sd
-    return _records(mean=mean, sd=sd, lower=mean - margin, upper=mean + margin)
+    return records(mean=mean, sd=sd, lower=mean - margin, upper=mean + margin)
 
 
 def _weights(weights: Any, X: np.ndarray) -> np.ndarray:
@@ -322,7 +320,7 @@ def _weights(weights: Any, X: np.ndarray) -> np.ndarray:
 
 def _seed(random_state: Any) -> int:
     """Return the integer that seeds a fit, never touching numpy's global state."""
-    if isinstance(random_state, Integral) and random_state >= 0:
+    if isinstance(random_state, int | np.integer) and random_state >= 0:
         return int(random_state)
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(1 << 31))

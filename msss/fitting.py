@@ -107,11 +107,7 @@ def fit(
 
     fixed = np.repeat([_TREND_VARIANCE, _COVARIATE_VARIANCE], [n_fixed - len(names), len(names)])
     selected = layout.grids.index(*split_keys(tree.selected))
-    variance, noise = estimate_variances(patches, summary.n, selected, fixed, lambda: progress("variances"))
+    variances = estimate_variances(patches, selected, fixed, lambda: progress("variances"))
     progress("posterior")
-    return Fit(
-        settings.scale,
-        baseline,
-        tree,
-        SweepField(lattice, n_levels, chunks, variance, noise, patches),
-    )
+    field = SweepField(lattice, n_levels, chunks, variances, patches)
+    return Fit(settings.scale, baseline, tree, field)

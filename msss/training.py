@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 
 from msss.errors import InputError
@@ -25,7 +24,7 @@ def is_dask(array: Any) -> bool:
 
 
 def _table(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Return one chunk as rows of X's columns, the value and the weight, without weightless points."""
+    """Return one chunk as rows of X's columns, the value and the weight. Weightless points go."""
     if len(X) != len(y) or (weights is not None and len(weights) != len(y)):
         raise InputError("X, y and sample_weight must have the same rows in every chunk.")
     table = np.ones((X.shape[1] + 2, len(X)))
@@ -73,7 +72,9 @@ def _gap_to_anchors(scale: Scale, table: np.ndarray) -> float:
 
 def _transformed(scale: Scale, margin: float, weighted: bool, table: np.ndarray) -> np.ndarray:
     latent = scale.forward(table[-2].clip(scale.low + margin, scale.top - margin))
-    return np.vstack([table[:-2], latent, table[-1] * (scale.slope(latent) ** 2 if weighted else 1)])
+    return np.vstack(
+        [table[:-2], latent, table[-1] * (scale.slope(latent) ** 2 if weighted else 1)]
+    )
 
 
 def on_model_scale(tables: Chunks, scale: Scale, weighted: bool) -> Chunks:
@@ -84,7 +85,9 @@ def on_model_scale(tables: Chunks, scale: Scale, weighted: bool) -> Chunks:
     if scale.transform is None:
         return tables
     margin = tables.reduce(partial(_gap_to_anchors, scale), min) / 2
-    return tables.map(partial(_transformed, scale, margin if np.isfinite(margin) else 1e-12, weighted))
+    return tables.map(
+        partial(_transformed, scale, margin if np.isfinite(margin) else 1e-12, weighted)
+    )
 
 
 class Summary(NamedTuple):

@@ -16,7 +16,7 @@ import numpy as np
 import msss
 from msss import priors
 from msss.errors import InputError
-from msss.estimator import MSSS
+from msss.estimator import MSSS, records
 from msss.fitting import Fit
 from msss.io.atomic import atomic_path
 from msss.io.lock import NETCDF_LOCK
@@ -25,6 +25,7 @@ from msss.kernels.lattice import Lattice
 from msss.kernels.points import Chunks, Points
 from msss.predictive import Scale
 from msss.shrinkage.field import SweepField
+from msss.shrinkage.variances import Variances
 from msss.training import Baseline
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree
@@ -52,9 +53,7 @@ def save(model: MSSS, path: str | os.PathLike) -> None:
     if isinstance(field, TreeField):
         parts["tree_field"] = _state(field)
     else:
-        parts["sweep_field"] = {
-            name: getattr(field, name) for name in ("n_levels", "variance", "noise")
-        }
+        parts["sweep_field"] = {"n_levels": field.n_levels, **field.variances._asdict()}
     with atomic_path(path) as temporary:
         with NETCDF_LOCK, netCDF4.Dataset(temporary, "w") as file:
             file.title = "A fitted msss model; open it with msss.load"
@@ -92,15 +91,7 @@ def load(path: str | os.PathLike) -> MSSS:
         return _rebuild(parts)
     except InputError:
         raise
-    except (
-        OSError,
-        RuntimeError,
-        KeyError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        IndexError,
-    ) as error:
+    except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"The model file {path} is damaged or incomplete ({error}). Fit and save it again."
         ) from error
@@ -161,19 +152,14 @@ def _write_array(group: netCDF4.Group, name: str, array: np.ndarray) -> None:
 def _read_group(group: netCDF4.Group) -> dict[str, Any]:
     values = json.loads(getattr(group, "json", "{}"))
     values |= {name: variable[:] for name, variable in group.variables.items()}
-    for name, records in group.groups.items():
-        columns = _read_group(records)
-        values[name] = np.asarray(np.rec.fromarrays(list(columns.values()), names=list(columns)))
+    for name, table in group.groups.items():
+        values[name] = records(**_read_group(table))
     return values
 
 
 def _rebuild(parts: dict[str, dict[str, Any]]) -> MSSS:
-    lattice, baseline, own = (
-        Lattice(**parts["lattice"]),
-        Baseline(**parts["baseline"]),
-        parts["model"],
-    )
-    n_fixed = len(baseline.fit)
+    lattice, baseline = Lattice(**parts["lattice"]), Baseline(**parts["baseline"])
+    own, n_fixed = parts["model"], len(baseline.fit)
     field: TreeField | SweepField
     # Compiled kernels trust these sizes.
     if "tree_field" in parts:
@@ -182,18 +168,21 @@ def _rebuild(parts: dict[str, dict[str, Any]]) -> MSSS:
         whole = field.mean.shape == (size,) and field.covariance.shape == (size * (size + 1) // 2,)
     else:
         points = Points(lattice, np.hstack(list(parts["points"].values())))
-        field = SweepField(lattice, chunks=Chunks([points]), **parts["sweep_field"])
+        n_levels = parts["sweep_field"].pop("n_levels")
+        prior, place_noise, noise = variances = Variances(**parts["sweep_field"])
+        field = SweepField(lattice, n_levels, Chunks([points]), variances)
         whole = (
-            field.variance.shape == (KnotGrids(lattice, field.n_levels).size + n_fixed,)
-            and field.noise.shape == lattice.shape(field.n_levels - 1)[::-1]
+            prior.shape == (KnotGrids(lattice, n_levels).size + n_fixed,)
+            and place_noise.shape == noise.shape == lattice.shape(n_levels - 1)[::-1]
             and len(points.columns) == n_fixed + 1
         )
     if not whole:
         raise ValueError("its arrays do not agree in size")
-    arguments = own["arguments"].items()
-    model = MSSS(
-        **{name: tuple(value) if isinstance(value, list) else value for name, value in arguments}
-    )
+    arguments: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in own["arguments"].items()
+    }
+    model = MSSS(**arguments)
     model.n_features_in_ = len(baseline.centre)
     if own["feature_names"]:
         model.feature_names_in_ = np.array(own["feature_names"], object)

@@ -54,6 +54,13 @@ class Points:
         order, self.codes = morton_order(lattice, table[:2])
         self.table = table.take(order, axis=1)
 
+    @classmethod
+    def in_order(cls, table: np.ndarray, codes: np.ndarray) -> "Points":
+        """Return points whose table is already sorted by these codes."""
+        points = cls.__new__(cls)
+        points.table, points.codes = np.ascontiguousarray(table), codes
+        return points
+
     def __len__(self) -> int:
         return len(self.codes)
 

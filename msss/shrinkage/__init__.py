@@ -1,1 +1,1 @@
-"""The default model: every knot kept and shrunk, with an exact posterior from a sweep over cells."""
+"""The default model: every knot kept, with estimated variances and an exact posterior."""

@@ -157,7 +157,7 @@ class Leaf(Node):
 def dissect(
     path: Path, squares: np.ndarray, bits: int, most: int, tip: Callable[[Path, np.ndarray], Node]
 ) -> Node:
-    """Halve the last box of `path` until each part has at most `most` squares; `tip` makes those."""
+    """Halve the last box of `path` until no part has over `most` squares; `tip` makes those."""
     if squares.shape[1] <= most:
         return tip(path, squares)
     parts = halve(path[-1], squares, bits)

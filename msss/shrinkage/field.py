@@ -1,7 +1,9 @@
 """The posterior of the default model, held leaf by leaf wherever its tasks ran."""
 
+import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,12 @@ from msss.kernels.grids import KnotGrids
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Chunks, Points, morton_order
 from msss.shrinkage.dissection import Layout
-from msss.shrinkage.patches import BoxFinder, Patches, Sweep, find_layout, task
+from msss.shrinkage.memory import require_memory
+from msss.shrinkage.patches import BoxFinder, Patches, Sweep, cell_values, find_layout, task, window
 from msss.shrinkage.subtree import Draws, Factors, LeafPosterior, Moments, Subtree, descend
-from msss.shrinkage.views import cell_values, window
+from msss.shrinkage.variances import Variances
+
+_POINTS_A_TASK = 50_000
 
 
 def _climb(
@@ -38,7 +43,7 @@ class _Leaves:
         by_cell, _ = morton_order(self.lattice, table[:2])
         by_leaf, edges = self.finder.group(table[:2].take(by_cell, axis=1))
         order = by_cell[by_leaf]
-        return order, table.take(order, axis=1), list(zip(edges[:-1], edges[1:], strict=True))
+        return order, table.take(order, axis=1), list(pairwise(edges))
 
 
 class _PatchPosterior(_Leaves):
@@ -91,12 +96,9 @@ class SweepField:
     n_levels : int
     chunks : Chunks of Points
         The training data.
-    variance : ndarray
-        Prior variances: of the knots by flat index, then of the fixed columns.
-    noise : ndarray
-        The variance of an observation of unit weight, in each finest cell.
+    variances : Variances
     patches : Patches, optional
-        The same data, if it is already dealt out.
+        The same data, if it is already dealt out and merged.
     """
 
     def __init__(
@@ -104,17 +106,16 @@ class SweepField:
         lattice: Lattice,
         n_levels: int,
         chunks: Chunks,
-        variance: np.ndarray,
-        noise: np.ndarray,
+        variances: Variances,
         patches: Patches | None = None,
     ) -> None:
         self.lattice, self.n_levels, self.chunks = lattice, n_levels, chunks
-        self.variance, self.noise = variance, noise
-        self._solution = patches and _Solution(self, patches)
+        self.variances, self.noise = variances, variances.noise
+        self._solution = None if patches is None else _Solution(variances, patches)
 
     def __reduce__(self) -> tuple:
         data = Chunks([Points(self.lattice, np.hstack(list(self.tables())))])
-        return type(self), (self.lattice, self.n_levels, data, self.variance, self.noise)
+        return type(self), (self.lattice, self.n_levels, data, self.variances)
 
     def tables(self) -> Iterator[np.ndarray]:
         """Yield the training data a patch at a time, as tables for `Points`."""
@@ -125,9 +126,8 @@ class SweepField:
         """Return the mean and variance of each fixed column's coefficient."""
         solution = self._current()
         count = solution.patches.layout.n_fixed
-        return parallel.compute(task(_PatchPosterior.fixed_effects, solution.posterior[0], count))[
-            0
-        ]
+        effects = task(_PatchPosterior.fixed_effects, solution.posterior[0], count)
+        return parallel.compute(effects)[0]
 
     def moments(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the field's mean and variance and the noise variance, (3, n)."""
@@ -136,13 +136,10 @@ class SweepField:
         evaluate = partial(task, _PatchPosterior.moments)
         for own, part in solution.by_patch(places, columns, lambda i, t: evaluate(posterior[i], t)):
             out[:2, own] = part
-        unknown = partial(
-            layout.grids.unknown_variance, variance=self.variance, known=layout.active
-        )
-        pieces = [
-            piece.copy() for piece in np.array_split(places, 1 + places.shape[1] // 50_000, 1)
-        ]
-        out[1] += np.concatenate(parallel.map_threads(unknown, pieces))
+        prior = self.variances.prior
+        unknown = partial(layout.grids.unknown_variance, variance=prior, known=layout.active)
+        pieces = np.array_split(places, 1 + places.shape[1] // _POINTS_A_TASK, axis=1)
+        out[1] += np.concatenate(parallel.map_threads(unknown, map(np.ascontiguousarray, pieces)))
         column, row = self.lattice.cells(places, self.n_levels - 1)
         out[2] = self.noise[row, column]
         return out
@@ -160,7 +157,7 @@ class SweepField:
             shared = solution.patches.shared_layout
             return task(_draw_patch, shared, sweep.subtrees[patch], *known[patch], table)
 
-        out = layout.grids.unknown_draws(places, self.variance, layout.active, n_draws, rng)
+        out = layout.grids.unknown_draws(places, self.variances.prior, layout.active, n_draws, rng)
         for own, part in solution.by_patch(places, columns, draw):
             out[own] += part
         return out
@@ -174,20 +171,20 @@ class SweepField:
     def _current(self) -> "_Solution":
         """Return the solution, starting again if it was left on a cluster that is not in use."""
         if not self._solution or self._solution.client not in (None, parallel.active_client()):
-            n_knots = KnotGrids(self.lattice, self.n_levels).size
-            layout = find_layout(
-                self.chunks, self.lattice, self.n_levels, len(self.variance) - n_knots
-            )
-            self._solution = _Solution(self, Patches(self.chunks, layout))
+            n_fixed = len(self.variances.prior) - KnotGrids(self.lattice, self.n_levels).size
+            layout = find_layout(self.chunks, self.lattice, self.n_levels, n_fixed)
+            require_memory(layout, self.chunks.reduce(len, operator.add))
+            patches = Patches(self.chunks, layout)
+            patches.merge_replicates()
+            self._solution = _Solution(self.variances, patches)
         return self._solution
 
 
 class _Solution:
     """The parts of a field that live with the tasks."""
 
-    def __init__(self, field: SweepField, patches: Patches) -> None:
-        self.variance, self.noise, self.patches = field.variance, field.noise, patches
-        self.client = parallel.active_client()
+    def __init__(self, variances: Variances, patches: Patches) -> None:
+        self.variances, self.patches, self.client = variances, patches, parallel.active_client()
 
     @cached_property
     def sweep(self) -> Sweep:
@@ -202,16 +199,12 @@ class _Solution:
         )
 
     def climbs(self) -> list[Delayed]:
-        patches, sweep = self.patches, self.sweep
+        layout, sweep, (prior, noise, _) = self.patches.shared_layout, self.sweep, self.variances
         return [
-            task(
-                _climb,
-                patches.shared_layout,
-                part,
-                self.noise[window(path[-1])],
-                1 / self.variance[own],
+            task(_climb, layout, part, noise[window(box)], 1 / prior[own])
+            for part, own, box in zip(
+                sweep.subtrees, sweep.indices, self.patches.boxes, strict=True
             )
-            for part, own, path in zip(sweep.subtrees, sweep.indices, patches.paths, strict=True)
         ]
 
     def by_patch(

@@ -12,9 +12,12 @@ from msss.kernels.points import Chunks
 
 _SAMPLE, _POINTS_A_BLOCK = 30_000, 500
 _CENTRES, _NEIGHBOURS = 8_000, 24
-_MAX_RATIO = 4.0
-_SMALL = 1.0
-_CELL = 2.0
+# The largest axis ratio, and the prior sd of its logarithm.
+_MAX_RATIO, _LOG_RATIO_SD = 4.0, 0.3
+# Pairs are pooled on a grid of lags with this many steps to the longest one.
+_LAG_STEPS = 10
+# Points in a finest cell: under one where that is cheap, rising to two for the largest scenes.
+_FEWEST_A_CELL, _MOST_A_CELL, _LARGE_SCENE = 0.4, 2.0, 5e5
 
 
 def _blocks(low: np.ndarray, high: np.ndarray, count: int, sample: np.ndarray) -> np.ndarray:
@@ -28,19 +31,19 @@ def neighbourhoods(chunks: Chunks, n: int, low: np.ndarray, high: np.ndarray) ->
 
     Chunks and the result have a row for each coordinate and a last one for the residual.
     """
-    n_dims, take = len(low), lambda chunk: chunk
+    n_dims = len(low)
     if n > _SAMPLE:
         count = int((n / _POINTS_A_BLOCK) ** (1 / n_dims))
         block = partial(_blocks, low, high, count)
         sizes = chunks.reduce(
-            lambda c: np.bincount(block(c), minlength=count**n_dims), operator.add
+            lambda chunk: np.bincount(block(chunk), minlength=count**n_dims), operator.add
         )
         # A fixed shuffle, so that the lattice does not depend on the search's seed.
         order = np.random.default_rng(0).permutation(np.flatnonzero(sizes))
         chosen = np.zeros(len(sizes), bool)
         chosen[order[: np.cumsum(sizes[order]).searchsorted(_SAMPLE) + 1]] = True
-        take = lambda chunk: chunk[:, chosen[block(chunk)]]  # noqa: E731
-    sample = chunks.reduce(take, lambda left, right: np.hstack([left, right]))
+        chunks = chunks.map(lambda chunk: chunk[:, chosen[block(chunk)]])
+    sample = chunks.reduce(np.asarray, lambda left, right: np.hstack([left, right]))
     sample = sample[:, np.lexsort(sample[n_dims - 1 :: -1])]
     # Replicates count as one place, with their mean.
     firsts = np.flatnonzero(np.append(True, np.diff(sample[:n_dims]).any(axis=0)))
@@ -73,45 +76,36 @@ def _stretch(a: float, b: float) -> np.ndarray:
     return np.array([[cos, sin], [-sin, cos]]) * np.exp([[-half], [half]])
 
 
+def _pool(lags: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the counts of pairs with much the same (m, 2) lag, and their mean lag and square."""
+    folded = lags * np.sign(lags[:, :1] + 1e-9)
+    bins = ((folded + 1) * _LAG_STEPS).round().astype(int) @ [2 * _LAG_STEPS + 1, 1]
+    counts = np.bincount(bins)
+    sums = np.array([np.bincount(bins, part) for part in (*folded.T, squares)])
+    return counts[counts > 0], sums[:, counts > 0] / counts[counts > 0]
+
+
 def _fit_metric(lags: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """Fit nugget + slope × distance^power to squared changes over (centres, neighbours) lags."""
-    squares = changes**2
+    squares = changes.ravel() ** 2
     if not squares.any():
         return np.eye(2)
-    # Pairs with much the same lag are pooled.
-    side = 21
-    cells = (
-        ((lags * np.sign(lags[..., :1] + 1e-9) + 1) * (side - 1) / 2)
-        .round()
-        .astype(int)
-        .clip(0, side - 1)
-    )
-    bins = (cells @ [side, 1]).ravel()
-    folded = (lags * np.sign(lags[..., :1] + 1e-9)).reshape(-1, 2)
-    counts = np.bincount(bins)
-    used = counts > 0
-    x, y, mean = (
-        np.bincount(bins, part)[used] / counts[used]
-        for part in (*folded.T, squares.ravel() / squares.mean())
-    )
-    share = counts[used] / lags.shape[1] / 4
+    counts, (x, y, mean) = _pool(lags.reshape(-1, 2), squares / squares.mean())
+    # A centre's pairs share its value, so together they count as half a degree of freedom.
+    share = counts / lags.shape[1] / 4
 
     def loss(theta: np.ndarray) -> float:
         a, b, power, nugget, slope = theta
         distance = ((_stretch(a, b) @ [x, y]) ** 2).sum(axis=0)
         expected = nugget + slope * distance ** (power / 2)
-        return share @ (mean / expected + np.log(expected)) + (a**2 + b**2) / (2 * 0.3**2)
+        return share @ (mean / expected + np.log(expected)) + (a**2 + b**2) / _LOG_RATIO_SD**2 / 2
 
     bounds = [(-1.4, 1.4), (-1.4, 1.4), (0.5, 2), (1e-6, 10), (1e-6, 10)]
     theta = optimize.minimize(loss, [0.0, 0.0, 1.0, 0.3, 1.0], bounds=bounds).x
-    if DEBUG:
-        print(theta)
-    # Kernels are round, so the lattice may be turned freely: keep its rows along the x axis.
+    # Rounded, so that the last bits of a sum over chunks cannot move the lattice.
     stretch = _stretch(*theta[:2].round(2))
+    # Kernels are round, so the lattice may be turned freely: keep its rows along the x axis.
     return np.linalg.cholesky(stretch.T @ stretch).T
-
-
-DEBUG = False
 
 
 def angle_and_ratio(matrix: np.ndarray) -> tuple[float, float]:
@@ -128,7 +122,8 @@ def choose_levels(
 ) -> tuple[float, int]:
     """Return the side of a root cell and the number of levels, for a domain with these sides."""
     n_dims, length = len(sides), sides.max()
-    finest = spacing * np.clip(_CELL * (n / 5e5) ** 0.2, _SMALL, _CELL) ** (1 / n_dims)
+    a_cell = np.clip(_MOST_A_CELL * (n / _LARGE_SCENE) ** 0.2, _FEWEST_A_CELL, _MOST_A_CELL)
+    finest = spacing * a_cell ** (1 / n_dims)
     # Tight clusters far apart must not ask for a grid that dwarfs the data.
     most = min(max(64 * n, 1 << 18), 1 << 28)
     finest = max(finest, (sides.prod() / most) ** (1 / n_dims), length / 2 ** (MAX_LEVELS + 1))

@@ -12,6 +12,7 @@ from msss import parallel
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Chunks, Points
 from msss.shrinkage.dissection import Box, Layout, Node, Path, dissect, patch_paths
+from msss.shrinkage.replicates import merge_replicates
 from msss.shrinkage.subtree import Belief, Factors, Subtree
 
 _MOST_TILES = 32
@@ -70,13 +71,39 @@ def _collect(lattice: Lattice, *tables: np.ndarray) -> Points:
     return Points(lattice, np.hstack(tables))
 
 
+def window(box: Box) -> tuple[slice, slice]:
+    """Return the part of a grid of finest cells that a box covers."""
+    return slice(box[1], box[3]), slice(box[0], box[2])
+
+
+def _cell_indices(layout: Layout, box: Box, points: Points) -> np.ndarray:
+    column, row = layout.lattice.cells(points.places, layout.n_levels - 1)
+    return (row - box[1]) * (box[2] - box[0]) + column - box[0]
+
+
+def cell_values(layout: Layout, grid: np.ndarray, box: Box, points: Points) -> np.ndarray:
+    """Return at each point the value of its finest cell, from a grid that covers `box`."""
+    return grid.ravel()[_cell_indices(layout, box, points)]
+
+
+def cell_sums(layout: Layout, box: Box, points: Points, *values: np.ndarray) -> np.ndarray:
+    """Return a grid over `box` for each of `values`, with its sums by finest cell."""
+    cells, shape = _cell_indices(layout, box, points), (box[3] - box[1], box[2] - box[0])
+    return np.array([np.bincount(cells, part, np.prod(shape)).reshape(shape) for part in values])
+
+
+def _merge_patch(layout: Layout, box: Box, points: Points) -> tuple[Points, np.ndarray]:
+    places, *values = merge_replicates(points)
+    return places, cell_sums(layout, box, places, *values, np.ones(len(places)))
+
+
 class Patches:
     """Boxes of a few tiles, each with its points kept wherever its tasks run.
 
     Attributes
     ----------
-    paths, tiles : list
-        Each patch's path from the domain, and its occupied tiles.
+    paths, boxes, tiles : list
+        Each patch's path from the domain, the box in which that ends, and its occupied tiles.
     points : list of Delayed
     """
 
@@ -85,13 +112,33 @@ class Patches:
         self.most = int(np.clip(layout.tiles.shape[1] // 8, 2, _MOST_TILES))
         found = patch_paths((layout.domain,), layout.tiles, layout.tile_bits, self.most)
         self.paths, self.tiles = [path for path, _ in found], [tiles for _, tiles in found]
-        boxes = [path[-1] for path in self.paths]
+        self.boxes = boxes = [path[-1] for path in self.paths]
         self.finder = BoxFinder(lattice, layout.n_levels - 1, boxes, layout.tile_bits)
         dealt = chunks.map(partial(_deal, self.finder)).pieces
         points = [task(_collect, lattice, *(part[i] for part in dealt)) for i in range(len(boxes))]
         self.shared_layout, *self.points = parallel.persist(
             dask.delayed(layout, traverse=False), *points
         )
+
+    def merge_replicates(self) -> np.ndarray:
+        """Keep one point a place.
+
+        Return, by finest cell, the sums of `merge_replicates`' two values and the number of places.
+        """
+        pairs = zip(self.boxes, self.points, strict=True)
+        merged = parallel.persist(
+            *(task(_merge_patch, self.shared_layout, *pair) for pair in pairs)
+        )
+        self.points = list(parallel.persist(*(part[0] for part in merged)))
+        return self.assemble(parallel.compute(*(part[1] for part in merged)))
+
+    def assemble(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Lay each patch's stack of grids into one stack that covers the domain."""
+        _, _, n_across, n_up = self.layout.domain
+        whole = np.empty((len(parts[0]), n_up, n_across))
+        for box, part in zip(self.boxes, parts, strict=True):
+            whole[:, *window(box)] = part
+        return whole
 
     def subtrees(self, levels: range) -> list[Delayed]:
         """Return each patch as a subtree of the whole domain."""

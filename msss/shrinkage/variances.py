@@ -5,6 +5,7 @@ All variances are in units of the data's variance about the fixed columns.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -16,18 +17,34 @@ from msss.shrinkage.views import Evidence, TileView, WholeView
 
 # The floor keeps fronts positive definite to rounding when the data has no noise.
 _NOISE_FLOOR, _KNOT_FLOOR, _KNOT_CEILING = 1e-6, 1e-9, 1e3
+_FIRST_NOISE, _FIRST_KNOT = 0.05, 0.2
 _SAMPLED_TILES = 8
 _SAMPLE_ROUNDS, _TILE_ROUNDS = 8, 2
 _WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 3, 2
-# The local window's sd, in cells of its level; a second window is 2^_WIDER_BITS times as wide.
-_WINDOW, _WIDER_BITS = 3.0, 2
-_PSEUDO_KNOTS = 4.0
-_NOISE_WINDOW = 1.5
-_PSEUDO_NOISE = 8.0
-_LEAN = 0.5
-_SEL = 1.0
-_DECAY = 0.5
-_N0 = 0.05
+# The whole view's finest levels are better known from the tiles, so it leaves this many alone.
+_OVERLAP = 2
+# The local windows' sd, in cells of their level; a second window is 2^_WIDER_BITS times as wide.
+_WINDOW, _NOISE_WINDOW, _WIDER_BITS = 3.0, 1.5, 2
+# How many degrees of freedom an estimate borrows: a window from the wider one, a level from its
+# two neighbours, and a level's selected knots from the rest.
+_PSEUDO_KNOTS, _PSEUDO_NOISE = 4.0, 8.0
+_PSEUDO_LEVEL, _PSEUDO_SELECTED = 0.5, 1.0
+
+
+class Variances(NamedTuple):
+    """The variances that define the default model.
+
+    Attributes
+    ----------
+    prior : ndarray
+        Of the knots by flat index, then of the fixed columns.
+    place_noise, noise : ndarray
+        By finest cell and at unit weight: of a merged point, and of a new observation.
+    """
+
+    prior: np.ndarray
+    place_noise: np.ndarray
+    noise: np.ndarray
 
 
 def _window_sum(grid: np.ndarray, sd: float) -> np.ndarray:
@@ -58,50 +75,56 @@ def local_factor(squares: np.ndarray, freedom: np.ndarray, sd: float, pseudo: fl
 
 
 class _Knots:
-    """Each knot's prior variance: its group's, times a factor that varies smoothly with place."""
+    """Each knot's prior variance: its level's, times a factor that varies smoothly with place.
+
+    A selected knot has at least the variance of its level's selected knots.
+    """
 
     def __init__(self, layout: Layout, selected: np.ndarray, fixed: np.ndarray) -> None:
         self.grids = layout.grids
         self.selected = np.zeros(self.grids.size, bool)
         self.selected[selected] = True
-        self.selected[: self.grids.table[1:2, 0].sum() or None] = False
-        # A first guess: each level has half the variance of the one above.
-        self.groups = np.tile(0.2 * _DECAY ** np.arange(layout.n_levels), (2, 1)).T
-        self.variance = np.append(np.zeros(self.grids.size), fixed)
-        for level in range(layout.n_levels):
-            self._set(level, 1.0)
+        # Roots are in every tree, so being selected says nothing about them.
+        self.grids.grid(self.selected, 0)[:] = False
+        self.by_level = _FIRST_KNOT * 0.5 ** np.arange(layout.n_levels)
+        sizes = self.grids.table[:, 1:].prod(axis=1)
+        self.variance = np.append(np.repeat(self.by_level, sizes), fixed)
 
     def update(self, evidence: Evidence, levels: range, local: bool) -> None:
         for level in levels:
-            selected = self.grids.grid(self.selected, level)
-            squares, freedom = (
-                self.grids.grid(sums, level) for sums in (evidence.squares, evidence.freedom)
+            selected, squares, freedom, variance = (
+                self.grids.grid(flat, level)
+                for flat in (self.selected, evidence.squares, evidence.freedom, self.variance)
             )
-            own = squares[selected].sum(), freedom[selected].sum()
-            lean = self.groups[[max(level - 1, 0), min(level + 1, len(self.groups) - 1)], 0]
-            rest = (squares.sum() - own[0] + _LEAN * np.sqrt(lean.prod())) / (
-                freedom.sum() - own[1] + _LEAN
+            beside = self.by_level.take([level - 1, level + 1], mode="clip")
+            borrowed = _PSEUDO_LEVEL * np.sqrt(beside.prod())
+            rest = (squares[~selected].sum() + borrowed) / (
+                freedom[~selected].sum() + _PSEUDO_LEVEL
             )
-            rest = max(rest, _KNOT_FLOOR)
-            self.groups[level] = rest, max(rest, (own[0] + _SEL * rest) / (own[1] + _SEL))
-            if _MODE:
-                factor = local_factor(squares / rest, freedom, _WINDOW, _PSEUDO_KNOTS) if local else 1.0
-                self.grids.grid(self.variance, level)[:] = np.maximum(rest * factor, selected * self.groups[level, 1]).clip(_KNOT_FLOOR, _KNOT_CEILING)
-                continue
-            relative = squares / self.groups[level][selected.view(np.uint8)]
-            self._set(level, local_factor(relative, freedom, _WINDOW, _PSEUDO_KNOTS) if local else 1.0)
-
-    def _set(self, level: int, factor: np.ndarray | float) -> None:
-        group = self.groups[level][self.grids.grid(self.selected, level).view(np.uint8)]
-        self.grids.grid(self.variance, level)[:] = (group * factor).clip(_KNOT_FLOOR, _KNOT_CEILING)
+            self.by_level[level] = rest = max(rest, _KNOT_FLOOR)
+            chosen = squares[selected].sum() + _PSEUDO_SELECTED * rest
+            chosen /= freedom[selected].sum() + _PSEUDO_SELECTED
+            variance[:] = rest
+            if local:
+                # A large selected knot is partly its own story, and partly a sign of rough ground.
+                expected = np.where(selected, np.sqrt(rest * max(chosen, rest)), rest)
+                variance *= local_factor(squares / expected, freedom, _WINDOW, _PSEUDO_KNOTS)
+            variance[selected] = np.maximum(variance[selected], chosen)
+            variance.clip(_KNOT_FLOOR, _KNOT_CEILING, out=variance)
 
 
-def _noise_level(residuals: np.ndarray) -> float:
-    misfit, freedom = residuals
+def _noise_level(misfit: np.ndarray, freedom: np.ndarray) -> float:
     return max(misfit.sum() / max(freedom.sum(), 1e-3), _NOISE_FLOOR)
 
 
-def _blur(layout: Layout, variance: np.ndarray, levels: range, n: int) -> np.ndarray:
+def _local_noise(misfit: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Return a variance by finest cell, from grids of sums of squares and their freedom."""
+    level = _noise_level(misfit, freedom)
+    factor = local_factor(misfit / level, freedom, _NOISE_WINDOW, _PSEUDO_NOISE)
+    return (level * factor).clip(_NOISE_FLOOR)
+
+
+def _blur(layout: Layout, variance: np.ndarray, levels: range, n: float) -> np.ndarray:
     """Return, by finest cell, the white noise that has these levels' power at long wavelengths."""
     lattice, (_, _, n_across, n_up) = layout.lattice, layout.domain
     (reach_x, reach_y), n_dims = lattice.reach, lattice.n_dims
@@ -112,16 +135,19 @@ def _blur(layout: Layout, variance: np.ndarray, levels: range, n: int) -> np.nda
     blur = np.zeros((n_up, n_across))
     for level in levels:
         shift = layout.n_levels - 1 - level
-        rows, columns = (np.arange(n_up) >> shift) + reach_y, (np.arange(n_across) >> shift) + reach_x
+        rows, columns = (
+            (np.arange(n_up) >> shift) + reach_y,
+            (np.arange(n_across) >> shift) + reach_x,
+        )
         points_a_cell = n / layout.n_cells * 2 ** (n_dims * shift)
         blur += layout.grids.grid(variance, level)[np.ix_(rows, columns)] * mass**2 * points_a_cell
     return blur
 
 
 def estimate_variances(
-    patches: Patches, n: int, selected: np.ndarray, fixed: np.ndarray, on_round: Callable[[], object]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the prior variances by flat index, and the noise variance by finest cell.
+    patches: Patches, selected: np.ndarray, fixed: np.ndarray, on_round: Callable[[], object]
+) -> Variances:
+    """Merge the patches' replicates and estimate every variance.
 
     Parameters
     ----------
@@ -133,44 +159,38 @@ def estimate_variances(
     on_round : callable
         Called after each round.
     """
-    layout = patches.layout
-    depth, skipped = layout.n_levels, layout.tile_bits - layout.leaf_bits
-    knots, level = _Knots(layout, selected, fixed), _N0
+    layout, (scatter, share, count) = patches.layout, patches.merge_replicates()
+    knots = _Knots(layout, selected, fixed)
+    noise = _fit_fine_levels(patches, knots, on_round)
 
-    in_tiles = range(max(depth - 1 - layout.tile_bits, 0), depth)
-    tiles = TileView(patches, in_tiles, _SAMPLED_TILES)
+    in_whole = layout.n_levels - (layout.tile_bits - layout.leaf_bits)
+    if in_whole > _OVERLAP:
+        blur = _blur(layout, knots.variance, range(in_whole, layout.n_levels), count.sum())
+        whole = WholeView(patches, range(in_whole), noise, blur)
+        for turn in range(_WHOLE_ROUNDS + _LOCAL_WHOLE_ROUNDS):
+            evidence = whole.evidence(knots.variance)
+            knots.update(evidence, range(in_whole - _OVERLAP), local=turn >= _WHOLE_ROUNDS)
+            on_round()
+    if np.array_equal(share, count):
+        return Variances(knots.variance, noise, noise)
+    of_a_row = noise * _local_noise(share, count) + _local_noise(scatter, count)
+    return Variances(knots.variance, noise, of_a_row)
+
+
+def _fit_fine_levels(patches: Patches, knots: _Knots, on_round: Callable[[], object]) -> np.ndarray:
+    """Update the levels that fit inside a tile, and return the noise variance by finest cell."""
+    layout, level = patches.layout, _FIRST_NOISE
+    levels = range(max(layout.n_levels - 1 - layout.tile_bits, 0), layout.n_levels)
+    tiles = TileView(patches, levels, _SAMPLED_TILES)
     for _ in range(_SAMPLE_ROUNDS):
         evidence, residuals = tiles.sampled_evidence(knots.variance, level)
-        knots.update(evidence, in_tiles, local=False)
-        level = _noise_level(residuals)
+        knots.update(evidence, levels, local=False)
+        level = _noise_level(*residuals)
         on_round()
-        if DEBUG: print('S',np.sqrt(knots.groups.T[0]).round(4), level**.5)
-    noise = np.full(layout.lattice.shape(depth - 1)[::-1], level)
+    noise = np.full(layout.lattice.shape(layout.n_levels - 1)[::-1], level)
     for _ in range(_TILE_ROUNDS):
         evidence, residuals = tiles.evidence(knots.variance, noise)
-        knots.update(evidence, in_tiles, local=True)
-        level = _noise_level(residuals)
-        factor = local_factor(residuals[0] / level, residuals[1], _NOISE_WINDOW, _PSEUDO_NOISE)
-        noise = (level * factor).clip(_NOISE_FLOOR)
+        knots.update(evidence, levels, local=True)
+        noise = _local_noise(*residuals)
         on_round()
-        if DEBUG: print('T',np.sqrt(knots.groups.T[0]).round(4), level**.5)
-    del tiles
-
-    coarse = range(depth - skipped - _OVERLAP)
-    if coarse:
-        blur = _blur(layout, knots.variance, range(depth - skipped, depth), n)
-        whole = WholeView(patches, range(depth - skipped), noise, blur)
-        for count in range(_WHOLE_ROUNDS + _LOCAL_WHOLE_ROUNDS):
-            knots.update(whole.evidence(knots.variance), coarse, local=count >= _WHOLE_ROUNDS)
-            on_round()
-            if DEBUG: print('W',np.sqrt(knots.groups.T[0]).round(4))
-    if _EXACT:
-        whole = WholeView(patches, range(depth), noise, 0*noise)
-        for count in range(_EXACT):
-            knots.update(whole.evidence(knots.variance), range(depth), local=True)
-            if DEBUG: print('E',np.sqrt(knots.groups.T[0]).round(4))
-    return knots.variance, noise
-DEBUG=False
-_OVERLAP=2
-_EXACT=0
-_MODE=0
+    return noise

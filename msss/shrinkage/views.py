@@ -15,7 +15,7 @@ from msss import parallel
 from msss.kernels.points import Points
 from msss.shrinkage import fronts
 from msss.shrinkage.dissection import Box, Layout
-from msss.shrinkage.patches import Patches, Sweep, task
+from msss.shrinkage.patches import Patches, Sweep, cell_sums, cell_values, task, window
 from msss.shrinkage.subtree import Factors, LeafPosterior, Moments, Subtree
 
 
@@ -41,21 +41,6 @@ class Evidence:
         flat, (mean, variance) = np.hstack(indices), np.hstack(moments)
         freedom = (1 - variance / prior[flat]).clip(0)
         return cls(np.bincount(flat, mean**2, len(prior)), np.bincount(flat, freedom, len(prior)))
-
-
-def cell_values(layout: Layout, grid: np.ndarray, box: Box, points: Points) -> np.ndarray:
-    """Return at each point the value of its finest cell, from a grid that covers `box`."""
-    return grid.ravel()[_cell_indices(layout, box, points)]
-
-
-def _cell_indices(layout: Layout, box: Box, points: Points) -> np.ndarray:
-    column, row = layout.lattice.cells(points.places, layout.n_levels - 1)
-    return (row - box[1]) * (box[2] - box[0]) + column - box[0]
-
-
-def window(box: Box) -> tuple[slice, slice]:
-    """Return the part of a grid of finest cells that a box covers."""
-    return slice(box[1], box[3]), slice(box[0], box[2])
 
 
 def _owned_moments(subtree: Subtree, posteriors: Iterable[LeafPosterior]) -> np.ndarray:
@@ -108,9 +93,11 @@ class WholeView:
     finest cell.
     """
 
-    def __init__(self, patches: Patches, levels: range, noise: np.ndarray, blur: np.ndarray) -> None:
+    def __init__(
+        self, patches: Patches, levels: range, noise: np.ndarray, blur: np.ndarray
+    ) -> None:
         self._sweep = Sweep(patches, levels)
-        windows = (window(path[-1]) for path in patches.paths)
+        windows = map(window, patches.boxes)
         sums = [
             task(_Summed.blurred, patches.shared_layout, subtree, noise[cells], blur[cells])
             for subtree, cells in zip(self._sweep.subtrees, windows, strict=True)
@@ -156,10 +143,8 @@ def _solve_tiles(
             leaf.fill(points.places, points.columns, span, tile.profile, fitted)
         moments.append(_owned_moments(tile, known))
         start += len(tile.indices)
-    cells = _cell_indices(layout, box, points)
     parts = points.weights * fitted[0] ** 2, (1 - weights * fitted[1]).clip(0)
-    residuals = np.array([np.bincount(cells, part, noise.size) for part in parts])
-    return np.hstack(moments), residuals.reshape(2, *noise.shape)
+    return np.hstack(moments), cell_sums(layout, box, points, *parts)
 
 
 class TileView:
@@ -176,7 +161,9 @@ class TileView:
         every = [(p, t) for p, tiles in enumerate(self._indices) for t in range(len(tiles))]
         count = min(n_sampled, len(every))
         sample = [every[(2 * i + 1) * len(every) // (2 * count)] for i in range(count)]
-        self._sample = parallel.persist(*(task(_Summed.plain, self._tiles[p], t) for p, t in sample))
+        self._sample = parallel.persist(
+            *(task(_Summed.plain, self._tiles[p], t) for p, t in sample)
+        )
         self._sample_indices = [self._indices[p][t] for p, t in sample]
 
     def sampled_evidence(self, variance: np.ndarray, noise: float) -> tuple[Evidence, np.ndarray]:
@@ -195,20 +182,10 @@ class TileView:
         Also return the two sums of `sampled_evidence`, by finest cell.
         """
         patches, indices = self._patches, [np.hstack(own) for own in self._indices]
-        boxes = [path[-1] for path in patches.paths]
+        layout = patches.shared_layout
         solves = [
-            task(
-                _solve_tiles,
-                box,
-                patches.shared_layout,
-                tiles,
-                noise[window(box)],
-                1 / variance[own],
-            )
-            for box, tiles, own in zip(boxes, self._tiles, indices, strict=True)
+            task(_solve_tiles, box, layout, tiles, noise[window(box)], 1 / variance[own])
+            for box, tiles, own in zip(patches.boxes, self._tiles, indices, strict=True)
         ]
-        moments, parts = zip(*parallel.compute(*solves), strict=True)
-        residuals = np.empty((2, *noise.shape))
-        for box, part in zip(boxes, parts, strict=True):
-            residuals[:, *window(box)] = part
-        return Evidence.gather(indices, moments, variance), residuals
+        moments, residuals = zip(*parallel.compute(*solves), strict=True)
+        return Evidence.gather(indices, moments, variance), patches.assemble(residuals)

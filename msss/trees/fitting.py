@@ -136,7 +136,7 @@ class TreeSearch:
         """Return the averaged posterior, or the average of the least-squares fits."""
         mean, covariance, noise = self.average.moments(least_squares)
         # The fixed columns lead the union, but follow the knots in a field.
-        q = np.count_nonzero(self._keys < 0)
+        q = int(np.count_nonzero(self._keys < 0))
         packed = _pack_rotated(covariance.T, q)
         return TreeField(
             self._lattice, self._keys[q:], np.roll(mean, -q), packed, noise, self._spread
