@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -14,25 +14,35 @@ from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
 
-_serial = ContextVar("serial", default=False)
+# The scheduler that this thread's work is held to. None leaves the choice to dask.
+_scheduler: ContextVar[str | None] = ContextVar("scheduler", default=None)
 _blas_lock = threading.Lock()
 _blas_holders: list[Any] = []
 
 
 @contextmanager
-def serial() -> Iterator[None]:
-    """Run this thread's nested work in the thread itself, for code that is already a task."""
-    token = _serial.set(True)
+def _held_to(scheduler: str) -> Iterator[None]:
+    token = _scheduler.set(scheduler)
     try:
         with one_blas_thread():
             yield
     finally:
-        _serial.reset(token)
+        _scheduler.reset(token)
+
+
+def serial() -> AbstractContextManager[None]:
+    """Run this thread's nested work in the thread itself, for code that is already a task."""
+    return _held_to("synchronous")
+
+
+def in_this_process() -> AbstractContextManager[None]:
+    """Keep this thread's nested work off any cluster, for data that is too large to send."""
+    return _held_to("threads") if active_client() else nullcontext()
 
 
 def active_client() -> Any:
     """Return the `dask.distributed` client that tasks would go to, or None."""
-    if _serial.get() or "distributed" not in sys.modules:
+    if _scheduler.get() or "distributed" not in sys.modules:
         return None
     owner = getattr(dask.base.get_scheduler(), "__self__", None)
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
@@ -41,19 +51,19 @@ def active_client() -> Any:
 def compute(*collections: Any) -> tuple[Any, ...]:
     """Compute dask collections, as `dask.compute` does, honouring `serial`."""
     with one_blas_thread():
-        return dask.compute(*collections, scheduler="synchronous" if _serial.get() else None)
+        return dask.compute(*collections, scheduler=_scheduler.get())
 
 
 def persist(*collections: Any) -> tuple[Any, ...]:
     """Compute dask collections and leave the results where they were made."""
     with one_blas_thread():
-        return dask.persist(*collections, scheduler="synchronous" if _serial.get() else None)
+        return dask.persist(*collections, scheduler=_scheduler.get())
 
 
 def map_threads(function: Callable[..., Result], items: Iterable[Any]) -> list[Result]:
     """Apply `function` to items that live in this process, on dask's local threads."""
     items = list(items)
-    if len(items) < 2 or _serial.get():
+    if len(items) < 2 or _scheduler.get() == "synchronous":
         return [function(item) for item in items]
     graph = {("item", i): (lambda item=item: function(item),) for i, item in enumerate(items)}
     with one_blas_thread():

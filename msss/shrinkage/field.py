@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -119,15 +120,17 @@ class SweepField:
 
     def tables(self) -> Iterator[np.ndarray]:
         """Yield the training data a patch at a time, as tables for `Points`."""
-        for points in self._current().patches.points:
-            yield parallel.compute(task(_table_of, points))[0]
+        solution = self._current()
+        for points in solution.patches.points:
+            yield solution.compute(task(_table_of, points))[0]
 
     def fixed_effects(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each fixed column's coefficient."""
         solution = self._current()
         count = solution.patches.layout.n_fixed
-        effects = task(_PatchPosterior.fixed_effects, solution.posterior[0], count)
-        return parallel.compute(effects)[0]
+        return solution.compute(task(_PatchPosterior.fixed_effects, solution.posterior[0], count))[
+            0
+        ]
 
     def moments(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the field's mean and variance and the noise variance, (3, n)."""
@@ -166,7 +169,7 @@ class SweepField:
         """Return the log-determinant of the posterior precision of the knots that touch data."""
         solution = self._current()
         factors, _ = solution.sweep.climb(solution.climbs())
-        return sum(parallel.compute(*(part.log_det for part in factors.values())))
+        return sum(solution.compute(*(part.log_det for part in factors.values())))
 
     def _current(self) -> "_Solution":
         """Return the solution, starting again if it was left on a cluster that is not in use."""
@@ -186,17 +189,26 @@ class _Solution:
     def __init__(self, variances: Variances, patches: Patches) -> None:
         self.variances, self.patches, self.client = variances, patches, parallel.active_client()
 
+    def _where_it_lives(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.client else parallel.in_this_process()
+
+    def compute(self, *tasks: Delayed) -> tuple[Any, ...]:
+        with self._where_it_lives():
+            return parallel.compute(*tasks)
+
     @cached_property
     def sweep(self) -> Sweep:
-        return Sweep(self.patches, range(self.patches.layout.n_levels))
+        with self._where_it_lives():
+            return Sweep(self.patches, range(self.patches.layout.n_levels))
 
     @cached_property
     def posterior(self) -> tuple[Delayed, ...]:
         known = zip(self.sweep.subtrees, self.sweep.run(self.climbs(), Moments()), strict=True)
         layout = self.patches.shared_layout
-        return parallel.persist(
-            *(task(_PatchPosterior, layout, part, *rest) for part, rest in known)
-        )
+        with self._where_it_lives():
+            return parallel.persist(
+                *(task(_PatchPosterior, layout, part, *rest) for part, rest in known)
+            )
 
     def climbs(self) -> list[Delayed]:
         layout, sweep, (prior, noise, _) = self.patches.shared_layout, self.sweep, self.variances
@@ -216,5 +228,5 @@ class _Solution:
         """Yield the indices of the points in each patch, with the result of a task on them."""
         table = np.vstack([places, columns, np.zeros(places.shape[1])])
         groups = {i: own for i, own in enumerate(self.patches.finder.split(places)) if len(own)}
-        results = parallel.compute(*(evaluate(i, table.take(own, 1)) for i, own in groups.items()))
+        results = self.compute(*(evaluate(i, table.take(own, 1)) for i, own in groups.items()))
         return zip(groups.values(), results, strict=True)

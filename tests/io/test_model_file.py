@@ -1,0 +1,102 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import pytest
+
+import msss
+from msss import MSSS, InputError
+from tests.dense import wavy_field
+
+STORED = Path(__file__).parent / "models"
+
+
+@pytest.fixture(scope="module", params=["shrink", "zero"])
+def saved(request, tmp_path_factory):
+    X, y, _ = wavy_field(900)
+    frame = pd.DataFrame({"east": X[:, 0], "north": X[:, 1], "höhe": np.cos(np.arange(900))})
+    frame, y = pd.concat([frame, frame[:100]]), np.r_[y, y[:100] + 0.3]
+    model = MSSS(
+        unselected=request.param,
+        g_prior=msss.priors.get("hyper-g", a=3.5),
+        split_prior=(1, 5),
+        target_transform="log",
+        max_iter=20,
+    ).fit(frame, y, np.linspace(1, 3, len(y)))
+    model.metadata_["synthetic"] = True
+    path = tmp_path_factory.mktemp("model") / "fit.nc"
+    model.save(path)
+    return model, frame * 1.2, path
+
+
+def test_a_loaded_model_is_whole(saved, tmp_path):
+    model, frame, path = saved
+    msss.load(path).save(tmp_path / "again.nc")
+    for loaded in map(msss.load, (path, tmp_path / "again.nc")):
+        assert vars(loaded).keys() == vars(model).keys()
+        for name in (name for name in vars(model) if name.endswith("_")):
+            np.testing.assert_array_equal(getattr(loaded, name), getattr(model, name))
+        assert msss.priors.get(loaded.g_prior) == model.g_prior and loaded.split_prior == (1, 5)
+        np.testing.assert_array_equal(loaded.depth_at(frame), model.depth_at(frame))
+        np.testing.assert_allclose(loaded.sample(frame, 2, 0), model.sample(frame, 2, 0))
+
+
+def test_a_new_process_predicts_the_same(saved, tmp_path):
+    model, frame, path = saved
+    frame.to_parquet(tmp_path / "at.parquet")
+    script = (
+        "import sys, msss, numpy, pandas; at = pandas.read_parquet('at.parquet');"
+        "numpy.save('out', msss.load(sys.argv[1]).predict(at, return_std=True))"
+    )
+    subprocess.run([sys.executable, "-c", script, path], cwd=tmp_path, check=True)
+    expected = model.predict(frame, return_std=True)
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["shrink", "zero"])
+def test_a_stored_version_1_file_predicts_what_it_did_when_saved(kind):
+    """The files hold fits to synthetic data. Never regenerate them: they stand for users' files."""
+    model = msss.load(STORED / f"version-1-{kind}.model.nc")
+    then = model.metadata_["test_predictions"]
+    now = model.predict(then["X"], return_std=True)
+    np.testing.assert_allclose(now, [then["mean"], then["sd"]], rtol=1e-8)
+    assert model.unselected == kind and len(model.covariate_effects_) == 1
+
+
+def test_a_damaged_file_is_refused_by_name(saved, tmp_path):
+    model, _, path = saved
+    whole, damaged = path.read_bytes(), tmp_path / "damaged.nc"
+    for content in (b"", b"not a model", whole[: len(whole) // 2], whole[:-500]):
+        damaged.write_bytes(content)
+        with pytest.raises(InputError, match=r"damaged\.nc is damaged"):
+            msss.load(damaged)
+    start = whole.index(model._fit.baseline.fit.tobytes())
+    damaged.write_bytes(whole[:start] + b"\x01" * 8 + whole[start + 8 :])
+    with pytest.raises(InputError, match=r"damaged\.nc is damaged"):
+        msss.load(damaged)
+
+
+def test_newer_foreign_and_missing_files_are_refused_by_name(saved, tmp_path):
+    other = tmp_path / "other.nc"
+    with pytest.raises(InputError, match=r"other\.nc does not exist"):
+        msss.load(other)
+    other.write_bytes(saved[2].read_bytes())
+    with netCDF4.Dataset(other, "a") as file:
+        file.msss_model_format = 2
+    with pytest.raises(InputError, match=r"other\.nc has format version 2.*Upgrade"):
+        msss.load(other)
+    netCDF4.Dataset(other, "w").close()
+    with pytest.raises(InputError, match=r"other\.nc is not an msss model"):
+        msss.load(other)
+
+
+def test_a_failed_save_leaves_the_earlier_file(saved, tmp_path):
+    model, target = msss.load(saved[2]), tmp_path / "fit.nc"
+    target.write_bytes(b"earlier")
+    model.metadata_["odd"] = object()
+    with pytest.raises(InputError, match="cannot be saved"):
+        model.save(target)
+    assert list(tmp_path.iterdir()) == [target] and target.read_bytes() == b"earlier"
