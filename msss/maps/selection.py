@@ -10,7 +10,7 @@ _MOST_BARS = 40
 
 
 def plot_inclusion(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Draw a selector's `to_frame()` as bars, most probable first, coloured by the effect's sign."""
+    """Draw a selector's `to_frame()` as bars, most probable first, coloured by sign."""
     shown = table.sort_values("inclusion", ascending=False, kind="stable").head(_MOST_BARS)
     if ax is None:
         import matplotlib.pyplot as plt

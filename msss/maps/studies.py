@@ -1,6 +1,7 @@
 """Figures of the published studies. All their data are synthetic."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,13 @@ class Fit(NamedTuple):
 Fits = dict[tuple[str, int], Fit]
 
 
+@contextmanager
+def _figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
+    with figure(path, size) as canvas:
+        canvas.set_layout_engine("constrained")
+        yield canvas
+
+
 def _colour(prior: str) -> str:
     return COLOURS[1] if prior == "fontana-sanso" else COLOURS[0]
 
@@ -44,15 +52,14 @@ def _legend_below(canvas: Figure, columns: int) -> None:
 
 def rate_against_r(path: Path, rates: pd.DataFrame, chosen: tuple[float, float]) -> None:
     """Draw the false-positive rate against r, with a line for each column's n."""
-    with figure(path, (4.8, 3.2)) as canvas:
+    with _figure(path, (4.8, 3.2)) as canvas:
         ax = canvas.subplots()
         for n, colour in zip(rates, COLOURS, strict=False):
             ax.plot(rates[n], color=colour, label=f"n = {n:,}")
         ax.axhline(chosen[1], color="0.4", linewidth=0.6, linestyle="--")
         ax.plot(*chosen, "ko", label=f"r = {chosen[0]:.3f}")
-        ax.set(
-            xlabel="r", ylabel="False-positive rate", title="One useless column, even prior odds"
-        )
+        ax.set(xlabel="r", ylabel="False-positive rate")
+        ax.set_title("One useless column, even prior odds")
         ax.legend()
 
 
@@ -66,7 +73,7 @@ def rate_and_power(
 ) -> None:
     """Draw probabilities over (r, C), with the calibrated curve and the published pair."""
     levels = [0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 0.7, 0.8, 0.9, 0.95, 1]
-    with figure(path, (7.2, 3.4)) as canvas:
+    with _figure(path, (7.2, 3.4)) as canvas:
         axes = canvas.subplots(1, len(surfaces), sharey=True)
         for ax, (title, surface) in zip(axes, surfaces.items(), strict=True):
             norm = BoundaryNorm(levels, 256)
@@ -84,7 +91,7 @@ def curve_fits(path: Path, x: np.ndarray, truth: np.ndarray, fits: Fits) -> None
     priors, sizes = (list(dict.fromkeys(side)) for side in zip(*fits, strict=True))
     depths = [fit.knots["level"].max() for fit in fits.values() if fit.knots is not None]
     heights = [2, 1] if depths else [2]
-    with figure(path, (7.2, 0.8 + len(sizes) * sum(heights))) as canvas:
+    with _figure(path, (7.2, 0.8 + len(sizes) * sum(heights))) as canvas:
         axes = canvas.subplots(
             len(sizes) * len(heights),
             len(priors),
@@ -119,7 +126,7 @@ def curve_fits(path: Path, x: np.ndarray, truth: np.ndarray, fits: Fits) -> None
 def cumulative_error(path: Path, x: np.ndarray, truth: np.ndarray, fits: Fits) -> None:
     """Draw where along x each fit gathers its mean squared error."""
     largest = max(n for _, n in fits)
-    with figure(path, (4.8, 3.2)) as canvas:
+    with _figure(path, (4.8, 3.2)) as canvas:
         ax = canvas.subplots()
         for (prior, n), fit in fits.items():
             error = np.cumsum((fit.mean - truth) ** 2) / len(x)
@@ -131,32 +138,34 @@ def cumulative_error(path: Path, x: np.ndarray, truth: np.ndarray, fits: Fits) -
 
 def two_claims(path: Path, results: pd.DataFrame) -> None:
     """Draw shrinkage and model size against n, with a line for each prior."""
-    others = iter(zip(COLOURS[:1] + COLOURS[2:], MARKERS, strict=True))
-    with figure(path, (7.2, 3.4)) as canvas:
+    others = iter(zip(COLOURS[:1] + COLOURS[2:], "o^Dx+", strict=True))
+    with _figure(path, (7.2, 3.4)) as canvas:
         left, right = canvas.subplots(1, 2)
         for prior, rows in results.groupby("prior", sort=False):
             colour, marker = (COLOURS[1], "s") if prior == "fontana-sanso" else next(others)
+            # Several priors nearly coincide, so their markers are hollow.
+            look = {"color": colour, "marker": marker, "markersize": 6, "fillstyle": "none"}
             for ax, column in ((left, "mean_u"), (right, "size")):
-                ax.plot(rows.n, rows[column], color=colour, marker=marker, label=prior)
+                ax.plot(rows.n, rows[column], label=prior, **look)
         ends = np.array([results.n.min(), results.n.max()])
         left.plot(ends, 10 / ends, "k--", linewidth=0.7, label="Slope of 1/n")
         left.set(xscale="log", yscale="log", xlabel="n", ylabel="E[1/(1+g) | y]", title="Shrinkage")
         right.set(xscale="log", xlabel="n", ylabel="Hinges, of 100", title="Model size")
         _label_decades(left.xaxis, left.yaxis, right.xaxis)
-        canvas.suptitle("Hinge regression on synthetic data")
+        canvas.suptitle("Hinge regression on one synthetic data set")
         _legend_below(canvas, 4)
 
 
 def consistency(path: Path, means: pd.DataFrame, family: str, replicates: int) -> None:
     """Draw the true model's probability against n, a panel for each truth and correlation."""
     truths, correlations, variants = (list(means.index.unique(level)) for level in range(3))
-    with figure(path, (7.6, 4.6)) as canvas:
-        axes = canvas.subplots(len(correlations), len(truths), sharex=True, sharey=True)
+    with _figure(path, (7.6, 4.6)) as canvas:
+        axes = canvas.subplots(
+            len(correlations), len(truths), sharex=True, sharey=True, squeeze=False
+        )
         for (truth, correlation, variant), row in means.iterrows():
-            ax, index = (
-                axes[correlations.index(correlation), truths.index(truth)],
-                variants.index(variant),
-            )
+            ax = axes[correlations.index(correlation), truths.index(truth)]
+            index = variants.index(variant)
             line = "-" if variant.startswith("cr") else "--"
             ax.plot(row, line, color=COLOURS[index % 3], marker=MARKERS[index % 3], label=variant)
             ax.set(title=f"{truth}, ρ = {correlation:g}", xscale="log", ylim=(0, 1.03))

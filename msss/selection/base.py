@@ -48,7 +48,7 @@ class Selector(BaseEstimator):
         return "\n".join(lines)
 
     def plot_inclusion(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the inclusion probabilities as bars, on `ax` or a new figure, and return the axes."""
+        """Draw the inclusion probabilities as bars, on `ax` or on new axes, and return those."""
         from msss.maps.selection import plot_inclusion
 
         return plot_inclusion(self.to_frame(), ax)

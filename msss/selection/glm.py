@@ -132,8 +132,9 @@ class GLMSelector(Selector):
             self._set_draws(draws, centre, scale)
         self._set_estimates()
 
+        kind = "Poisson regression" if self._poisson else f"Log odds of class {self.classes_[1]}"
         self._method = [
-            f"{self.family.capitalize()} regression: {n:,} rows, {m} candidate columns",
+            f"{kind}: {n:,} rows, {m} candidate columns",
             f"Prior: {self._prior}, {self.delta} delta. Prior on models: {describe(model_prior)}",
         ]
         if not self.converged_:
@@ -245,6 +246,8 @@ class GLMSelector(Selector):
                 f"family='poisson' needs whole counts from 0 to {MAX_COUNT:,.0f}, but y holds "
                 f"{y[wrong][0]}. For a continuous response use LinearSelector."
             )
+        if not counts.any():
+            raise InputError("Every count in y is 0, so no column can explain it. Check y.")
         return counts
 
     def _set_draws(self, draws: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> None:
@@ -276,9 +279,8 @@ class GLMSelector(Selector):
         )
         order = np.argsort(-visits, kind="stable")
         self._set_models(models[order].astype(bool), visits[order] / visits.sum())
-        self.model_errors_ = frequency_errors(labels.reshape(included.shape[:2]), len(models))[
-            order
-        ]
+        errors = frequency_errors(labels.reshape(included.shape[:2]), len(models))
+        self.model_errors_ = errors[order]
         self.coef_ = self.draws_["coef"].mean(axis=(0, 1))
         self.coef_sd_ = self.draws_["coef"].std(axis=(0, 1))
         self.intercept_ = float(self.draws_["intercept"].mean())

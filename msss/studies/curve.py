@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from msss.predictive import Predictive, Scale
+
 SAMPLE_SIZES = (1_000, 5_000, 10_000, 50_000, 100_000, 500_000, 1_000_000)
 # Cell centres, which keep clear of the jumps at 2, 4 and 6.
 GRID = (np.arange(10_000) + 0.5) / 1000
@@ -23,8 +25,6 @@ def noisy_sample(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def errors_on_grid(mean: np.ndarray, sd: np.ndarray) -> tuple[float, float]:
     """Return the MSE and CRPS against the true curve of normal predictions on `GRID`."""
-    import scoringrules
-
     truth = true_curve(GRID)
-    crps = scoringrules.crps_normal(truth, mean, sd, backend="numpy")
+    crps = Predictive(Scale.of(None, None), mean, np.zeros_like(sd), sd**2).crps(truth)
     return float(np.mean((mean - truth) ** 2)), float(np.mean(crps))

@@ -37,7 +37,7 @@ VARIANTS = {"binomial": _ALL, "poisson": _ALL[:4]}
 
 def run(folder: Path, quick: bool, seeds: int | None) -> str:
     """Write the figures to `folder` and return the tables."""
-    seeds = seeds or (2 if quick else 10)
+    seeds = seeds or (2 if quick else 5)
     sizes = SAMPLE_SIZES[:3] if quick else SAMPLE_SIZES
     rows = []
     with warnings.catch_warnings():
@@ -58,6 +58,8 @@ def run(folder: Path, quick: bool, seeds: int | None) -> str:
     for family in TRUTHS:
         figures.consistency(folder / f"{family}.png", means.loc[family], family, seeds)
         lines += ["", family, means.loc[family].to_string(float_format="{:.2f}".format)]
+    overall = results.pivot_table("probability", ["family", "variant"], "n", sort=False)
+    lines += ["", "Over all truths", overall.to_string(float_format="{:.2f}".format)]
     return "\n".join(lines)
 
 
@@ -71,9 +73,8 @@ def simulate(
     columns, response = np.random.default_rng(design).spawn(2)
     X = columns.standard_normal((n, len(slopes))) @ np.linalg.cholesky(correlation**lags).T
     eta = intercept + X @ slopes
-    return X, response.poisson(np.exp(eta)) if family == "poisson" else response.binomial(
-        1, expit(eta)
-    )
+    y = response.poisson(np.exp(eta)) if family == "poisson" else response.binomial(1, expit(eta))
+    return X, y
 
 
 def _replicate(seed: int, n: int, family: str, truth: str, correlation: float) -> list[dict]:

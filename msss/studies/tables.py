@@ -25,10 +25,7 @@ def beside(results: pd.DataFrame, published: pd.DataFrame, formats: dict[str, st
             columns[name, "ours"] += " ± " + sd[name].map(text)
         if name in published:
             columns[name, "published"] = published[name].reindex(mean.index).map(text)
-    table = pd.DataFrame(columns).sort_index(
-        level="prior", sort_remaining=True, ascending=[False, True]
-    )
-    return table.to_string()
+    return pd.DataFrame(columns).reindex(published.index.intersection(mean.index)).to_string()
 
 
 def over_seeds(seeds: int) -> str:

@@ -46,7 +46,7 @@ def run(folder: Path, quick: bool, seeds: int | None) -> str:
             f"Tree search on synthetic data, {over_seeds(seeds)}. Size counts the roots.",
             beside(results, published.TREE, {"size": ".1f", "depth": ".1f", "seconds": ".1f"}),
             "",
-            f"mse and crps are against the true curve, mse_in against {_SHARED_POINTS:,} fitted points.",
+            f"mse and crps are against the true curve, mse_in against {_SHARED_POINTS:,} data.",
             "Posterior means",
             beside(results, published.TREE, errors),
             "",

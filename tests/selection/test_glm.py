@@ -71,7 +71,8 @@ def test_a_large_sample_gives_the_maximum_likelihood_fit_of_the_true_model(famil
     peer = PoissonRegressor(alpha=0) if family == "poisson" else LogisticRegression(C=1e12)
     peer.set_params(solver="newton-cholesky").fit(X[:, :2], y)
     mean = peer.predict(X[:, :2]) if family == "poisson" else peer.predict_proba(X[:, :2])[:, 1]
-    np.testing.assert_allclose(model.predict_mean(X), mean, rtol=0.04)
+    # Averaging over coefficients lifts the smallest probabilities above the plug-in values.
+    np.testing.assert_allclose(model.predict_mean(X), mean, rtol=0.04, atol=0.001)
     lower, upper = model.predict_interval(X)
     assert ((lower < mean) & (mean < upper)).all()
     Z = np.column_stack([X[:, :2], np.ones(len(X))])
@@ -93,6 +94,7 @@ def test_separation_gives_finite_results(variant):
     X = np.random.default_rng(0).normal(size=(30, 2))
     model = GLMSelector("binomial", *variant, random_state=0).fit(X, X[:, 0] > 0)
     assert model.converged_ and model.inclusion_probabilities_[0] > 0.99
+    assert "Log odds of class True" in model.summary()
     assert np.isfinite(model.draws_["coef"]).all() and model.score(X, X[:, 0] > 0) > 0.95
 
 
@@ -153,6 +155,7 @@ def test_chains_stuck_apart_are_seen():
         ({"family": "poisson", "prior": "dr-pep", "delta": "hyper-n"}, [0, 1] * 3, "improper"),
         ({"family": "poisson"}, [0, 1.5] * 3, "whole counts.*1.5"),
         ({"family": "poisson"}, [0, -1] * 3, "whole counts.*-1"),
+        ({"family": "poisson"}, [0] * 6, "Every count in y is 0"),
         ({"family": "binomial"}, [0, 1, 2] * 2, "family='poisson'"),
         ({"family": "binomial"}, [0.2, 0.7] * 3, "continuous"),
         ({"family": "binomial"}, [1] * 6, "one class"),
