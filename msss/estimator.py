@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from msss import fitting
+from msss import fitting, parallel
 from msss.arguments import Settings
 from msss.errors import InputError
 from msss.kernels.lattice import split_keys
@@ -180,7 +180,8 @@ class MSSS(RegressorMixin, BaseEstimator):
         tables = as_tables(X, y, sample_weight)
         tables = on_model_scale(tables, settings.scale, weighted=sample_weight is not None)
         rng = np.random.default_rng(seed)
-        fit = fitting.fit(tables, settings, n_dims, names, rng, progress or (lambda _: None))
+        with parallel.one_blas_thread():
+            fit = fitting.fit(tables, settings, n_dims, names, rng, progress or (lambda _: None))
         self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
         if self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:
             message = f"The tree search stopped at its limit of {MAX_KNOTS:,} knots."

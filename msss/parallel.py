@@ -70,6 +70,12 @@ def map_threads(function: Callable[..., Result], items: Iterable[Any]) -> list[R
         return list(dask.threaded.get(graph, list(graph)))
 
 
+def map_slices(function: Callable[[slice], Result], length: int, step: int) -> list[Result]:
+    """Apply `function` to consecutive slices of a range, like `map_threads`."""
+    starts = range(0, length, step)
+    return map_threads(function, (slice(start, min(start + step, length)) for start in starts))
+
+
 @cache
 def _blas_libraries() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (loads the BLAS that the controller must find)

@@ -16,6 +16,8 @@ from msss.predictive import Scale
 MIN_POINTS = 5
 # Shares of a variance that count as nothing: for a covariate, and for the response.
 _DEPENDENT, _EXACT = 1e-10, 1e-14
+# How far a trend runs on beyond the data, as a share of its extent.
+_TREND_MARGIN = 0.2
 
 
 def is_dask(array: Any) -> bool:
@@ -136,6 +138,8 @@ class Baseline:
     ----------
     centre, basis : ndarray
         The columns after the intercept are ``(X - centre) @ basis``.
+    low, high : ndarray
+        X is first clipped to these, so that a trend levels off beyond the data.
     fit : ndarray
         The least-squares coefficients, in the units of the (transformed) values.
     unit : float
@@ -148,6 +152,8 @@ class Baseline:
 
     centre: np.ndarray
     basis: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
     fit: np.ndarray
     unit: float
     exact: bool
@@ -183,12 +189,16 @@ class Baseline:
         level = summary.low[-1] if constant[-1] else summary.mean[-1]
         unit = np.sqrt(max(variance, floor)) or 1e-9 * (abs(level) or 1.0)
         weights = summary.weight / summary.n, np.exp(summary.log_weight / summary.n)
-        return cls(summary.mean[:-1], basis, np.append(level, slopes), unit, exact, *weights)
+        margin = np.full(len(basis), np.inf)
+        if not exact:
+            margin[:n_dims] = _TREND_MARGIN * (summary.high - summary.low)[:n_dims]
+        columns = summary.mean[:-1], basis, summary.low[:-1] - margin, summary.high[:-1] + margin
+        return cls(*columns, np.append(level, slopes), unit, exact, *weights)
 
     def columns(self, X: np.ndarray) -> np.ndarray:
         """Return the (q, n) fixed columns for rows of X."""
         columns = np.ones((len(self.fit), len(X)))
-        columns[1:] = self.basis.T @ (X.T - self.centre[:, None])
+        columns[1:] = self.basis.T @ (X.clip(self.low, self.high) - self.centre).T
         return columns
 
     def response(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

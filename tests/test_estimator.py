@@ -167,6 +167,13 @@ def test_prediction_at_one_point_at_none_and_far_outside(model):
     assert np.all(abs(mean - y.mean()) < 4 * sd)
 
 
+def test_a_trend_levels_off_far_from_the_data(model):
+    X, y, _ = wavy_field(1500)
+    y += 5 * X[:, 0]
+    mean = model.fit(X, y).predict([[100.0, 3.0], [-100.0, 3.0]])
+    assert np.all(abs(mean - y.mean()) < np.ptp(y))
+
+
 @pytest.mark.parametrize(
     ("X", "message"),
     [(np.ones((1, 2)), "at least 5 points"), (np.ones((9, 2)), "same place")],

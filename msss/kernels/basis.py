@@ -7,8 +7,9 @@ callee in another file changes.
 
 import numpy as np
 
-from msss.compiled import simd_kernel
+from msss.compiled import kernel, simd_kernel
 from msss.kernels.blas import LOWER, PLAIN, RIGHT, TRANSPOSED, dgemm, dsyrk, dtrmm
+from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
 
 Profile = tuple[bool, float]
 
@@ -275,6 +276,51 @@ def add_gram_rows(
                         value = sums[k, other * stencil + dy * side_x + dx]
                         rows[target, corner + dy * across + dx] += value
                 offset += across * window_side(reach_y, shift == 0)
+
+
+@kernel
+def nonzero_entries(
+    rows: np.ndarray,
+    keys: np.ndarray,
+    n_fixed: int,
+    reach: tuple[int, int],
+    shapes: np.ndarray,
+    min_points: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Unpack the Gram rows of knots, laid end to end. A knot under `min_points` gets no entries.
+
+    Return each knot's number of points, its product with the response, and its numbers of entries
+    before its own level and in all. Then return the entries' partners and values. A partner is a
+    knot's key, or -1 - c for fixed column c.
+    """
+    reach_x, reach_y = reach
+    n_points, cross = np.empty(len(keys)), np.empty(len(keys))
+    counts = np.zeros((len(keys), 2), np.int64)
+    partners, values = np.empty(len(rows), np.int64), np.empty(len(rows))
+    at = stop = 0
+    for knot in range(len(keys)):
+        level, first = keys[knot] >> 2 * INDEX_BITS, stop
+        column, row = keys[knot] & INDEX_MASK, (keys[knot] >> INDEX_BITS) & INDEX_MASK
+        n_points[knot], cross[knot] = rows[at], rows[at + 1 + n_fixed]
+        for fixed in range(n_fixed):
+            partners[stop], values[stop] = -1 - fixed, rows[at + 1 + fixed]
+            stop += 1
+        at += n_fixed + 2
+        for other in range(level + 1):
+            west = ((column - reach_x) >> level - other) - reach_x
+            south = ((row - reach_y) >> level - other) - reach_y
+            counts[knot, 0] = stop - first
+            for y in range(south, south + window_side(reach_y, other == level)):
+                for x in range(west, west + window_side(reach_x, other == level)):
+                    if rows[at] != 0.0 and 0 <= x < shapes[other, 0] and 0 <= y < shapes[other, 1]:
+                        partners[stop] = other << 2 * INDEX_BITS | y << INDEX_BITS | x
+                        values[stop] = rows[at]
+                        stop += 1
+                    at += 1
+        if n_points[knot] < min_points:
+            counts[knot, 0], stop = 0, first
+        counts[knot, 1] = stop - first
+    return n_points, cross, counts, partners[:stop], values[:stop]
 
 
 @simd_kernel

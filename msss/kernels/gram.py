@@ -24,16 +24,6 @@ _KNOTS_A_PASS = 30_000
 _POINTS_A_TASK = 1 << 15
 
 
-def window_layout(lattice: Lattice, level: int) -> np.ndarray:
-    """Return the level and the offsets from the window's corner, (3, m), of a row's entries."""
-    windows = []
-    for other in range(level + 1):
-        across, up = (window_side(reach, other == level) for reach in lattice.reach)
-        rows, columns = np.divmod(np.arange(across * up), across)
-        windows.append(np.stack([np.full_like(rows, other), columns, rows]))
-    return np.concatenate(windows, axis=1)
-
-
 def gram_rows(points: Points, lattice: Lattice, keys: np.ndarray) -> np.ndarray:
     """Return the rows of some knots of one level. `keys` are sorted."""
     levels, column, row = split_keys(keys)
@@ -51,7 +41,10 @@ def gram_rows(points: Points, lattice: Lattice, keys: np.ndarray) -> np.ndarray:
     start, stop = points.slices(cell_x, cell_y, level)
     cells, targets = np.column_stack([cell_x, cell_y, start, stop]), targets[stop > start]
     cells = cells[stop > start]
-    length = 1 + len(points.columns) + window_layout(lattice, level).shape[1]
+    coarser, own = (
+        window_side(reach_x, same) * window_side(reach_y, same) for same in (False, True)
+    )
+    length = 1 + len(points.columns) + level * coarser + own
 
     def sum_cells(part: slice) -> tuple[int, np.ndarray]:
         wanted = targets[part][targets[part] >= 0]
@@ -100,7 +93,7 @@ class GramStore:
     def __init__(self, chunks: Chunks, lattice: Lattice, n_levels: int) -> None:
         self.chunks, self.lattice, self.n_levels = chunks, lattice, n_levels
         self.passes = 0
-        self._rows: dict[int, tuple[np.ndarray, int]] = {}
+        self._rows: dict[int, np.ndarray] = {}
 
     def rows(self, keys: np.ndarray, likely: Callable[[], np.ndarray]) -> list[np.ndarray]:
         """Return the rows of knots, which must lie in the domain.
@@ -111,7 +104,7 @@ class GramStore:
         missing = [key for key in wanted if key not in self._rows]
         if missing:
             self._fetch(np.array(missing), likely)
-        return [block[at] for block, at in map(self._rows.__getitem__, wanted)]
+        return [self._rows[key] for key in wanted]
 
     def _fetch(self, missing: np.ndarray, likely: Callable[[], np.ndarray]) -> None:
         extra = self._ahead(missing, likely()) if self.chunks.lazy else self._around(missing)
@@ -120,7 +113,7 @@ class GramStore:
         sum_chunk = _rows_in_task if self.chunks.lazy else _rows_by_level
         blocks = self.chunks.reduce(partial(sum_chunk, self.lattice, requests), _add_lists)
         for request, block in zip(requests, blocks, strict=True):
-            self._rows.update((key, (block, at)) for at, key in enumerate(request.tolist()))
+            self._rows.update(zip(request.tolist(), block, strict=True))
         self.passes += 1
 
     def _unknown(self, keys: np.ndarray) -> np.ndarray:

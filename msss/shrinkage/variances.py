@@ -29,6 +29,9 @@ _WINDOW, _NOISE_WINDOW, _WIDER_BITS = 3.0, 1.5, 2
 # two neighbours, and a level's selected knots from the rest.
 _PSEUDO_KNOTS, _PSEUDO_NOISE = 4.0, 8.0
 _PSEUDO_LEVEL, _PSEUDO_SELECTED = 0.5, 1.0
+# The search picks knots for fitting these very data, outliers too, so their own evidence flatters
+# them. Their variance is at most this many times that of the rest.
+_MOST_SELECTED = 4.0
 
 
 class Variances(NamedTuple):
@@ -104,10 +107,11 @@ class _Knots:
             self.by_level[level] = rest = max(rest, _KNOT_FLOOR)
             chosen = squares[selected].sum() + _PSEUDO_SELECTED * rest
             chosen /= freedom[selected].sum() + _PSEUDO_SELECTED
+            chosen = np.clip(chosen, rest, _MOST_SELECTED * rest)
             variance[:] = rest
             if local:
                 # A large selected knot is partly its own story, and partly a sign of rough ground.
-                expected = np.where(selected, np.sqrt(rest * max(chosen, rest)), rest)
+                expected = np.where(selected, np.sqrt(rest * chosen), rest)
                 variance *= local_factor(squares / expected, freedom, _WINDOW, _PSEUDO_KNOTS)
             variance[selected] = np.maximum(variance[selected], chosen)
             variance.clip(_KNOT_FLOOR, _KNOT_CEILING, out=variance)

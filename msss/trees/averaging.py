@@ -2,23 +2,23 @@
 
 import numpy as np
 from scipy import linalg, special
-from scipy.linalg import blas, lapack
 
+from msss import parallel
+from msss.compiled import kernel
 from msss.trees.posterior import RSS_FLOOR, LogPosterior
-from msss.trees.regression import Regression
-
-_NEGLIGIBLE = 1e-12
+from msss.trees.regression import ROWS_A_TASK, Regression
 
 
 class ModelAverage:
     """Some models, refitted exactly and weighted by posterior probability.
 
-    The best models differ in few columns. One factorisation serves the columns that they share,
-    and each model then needs only a small one.
+    The best models differ in few columns. The search's own inverse serves the columns that they
+    share, and each model then needs only a small one.
 
     Parameters
     ----------
     regression : Regression
+        It is moved to the shared columns.
     fixed : ndarray
         The columns that are always in.
     models : list of ndarray
@@ -43,46 +43,46 @@ class ModelAverage:
     ) -> None:
         self._score, self._n_fixed = score, len(fixed)
         selected, counts = np.unique(np.concatenate(models), return_counts=True)
-        shared = np.append(fixed, selected[counts == len(models)])
-        varying = selected[counts < len(models)]
+        regression.move_to(np.append(fixed, selected[counts == len(models)]))
+        shared, varying = regression.members, selected[counts < len(models)]
         self.columns = np.append(shared, varying)
         self.included = np.ones((len(models), len(self.columns)), bool)
         self.included[:, len(shared) :] = [np.isin(varying, model) for model in models]
 
-        # The transpose is the same matrix, in the order that LAPACK overwrites without a copy.
-        gram = regression.dense_gram(shared).T
-        self._factor = linalg.cholesky(gram, lower=True, overwrite_a=True, check_finite=False)
-        border = regression.entries(varying, self.columns)
-        self._border = self._solve(border[:, : len(shared)].T)
-        self._response = self._solve(regression.cross[shared])
-        schur = border[:, len(shared) :] - self._border.T @ self._border
-        cross = regression.cross[varying] - self._border.T @ self._response
+        self._inverse = regression.inverse()
+        self._null = regression.dense_gram(fixed), regression.cross[fixed]
+        entries = regression.entries(varying, self.columns)
+        border = entries[:, : len(shared)]
+        solved = regression.solve(np.column_stack([border.T, regression.cross[shared]]))
+        self._slopes, self._shared_fit = solved[:, :-1], solved[:, -1]
+        schur = entries[:, len(shared) :] - border @ self._slopes
+        cross = regression.cross[varying] - border @ self._shared_fit
 
         self._inverses = []
         self._extras = np.zeros((len(varying), len(models)))
         for i, used in enumerate(self.included[:, len(shared) :]):
             self._inverses.append(np.linalg.inv(schur[np.ix_(used, used)]))
             self._extras[used, i] = self._inverses[i] @ cross[used]
-        rss = regression.total - self._response @ self._response - cross @ self._extras
+        rss = regression.total - regression.cross[shared] @ self._shared_fit - cross @ self._extras
         self.rss = rss.clip(RSS_FLOOR * score.null_rss, score.null_rss)
         self._sizes = np.array([len(model) for model in models])
         self.log_posterior = score(self._sizes, self.rss)
-        weights = special.softmax(self.log_posterior)
-        self.weights = np.where(weights > _NEGLIGIBLE, weights, 0.0)
-        self.weights /= self.weights.sum()
+        self.weights = special.softmax(self.log_posterior)
 
     @property
     def inclusion(self) -> np.ndarray:
         """The posterior probability of each column of the union."""
         return np.minimum(self.weights @ self.included, 1.0)
 
-    def moments(self, least_squares: bool = False) -> tuple[np.ndarray, np.ndarray, float]:
-        """Return the coefficients' mean and covariance (lower triangle), and the noise variance.
+    def moments(
+        self, order: np.ndarray, least_squares: bool
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return the coefficients' mean and packed covariance in `order`, and the noise variance.
 
         With `least_squares`, each model contributes its least-squares fit and that fit's sampling
         covariance instead of its posterior.
         """
-        score, q, shared = self._score, self._n_fixed, len(self._factor)
+        score, q, shared = self._score, self._n_fixed, len(self._inverse)
         size, n_varying = len(self.columns), len(self._extras)
         if least_squares:
             u1 = u2 = np.zeros(len(self.rss))
@@ -97,12 +97,12 @@ class ModelAverage:
             shrunk_noise = (self.rss * (1 - u1) + explained * (u1 - u2)) / freedom
 
         # Each model's least-squares fit is the shared fit plus `lift` times its extra coefficients.
-        lift = np.vstack([-self._solve(self._border, "T"), np.eye(n_varying)])
+        lift = np.vstack([-self._slopes, np.eye(n_varying)])
         null_root = np.zeros((size, q))
-        null_root[:q] = linalg.inv(self._factor[:q, :q]).T
-        null_fit = null_root @ self._response[:q]
+        null_root[:q] = linalg.inv(linalg.cholesky(self._null[0]))
+        null_fit = null_root @ (null_root[:q].T @ self._null[1])
         steps = lift @ self._extras - null_fit[:, None]
-        steps[:shared] += self._solve(self._response, "T")[:, None]
+        steps[:shared] += self._shared_fit[:, None]
         means = null_fit[:, None] + steps * (1 - u1)
         mean = means @ self.weights
 
@@ -120,11 +120,31 @@ class ModelAverage:
                 (means - mean[:, None]) * np.sqrt(self.weights),
             ]
         )
-        covariance = np.zeros((size, size), order="F")
-        covariance[:shared, :shared] = lapack.dpotri(self._factor, lower=True)[0]
-        scale = self.weights @ shrunk_noise
-        covariance = blas.dsyrk(1.0, roots, scale, covariance, lower=True, overwrite_c=True)
-        return mean, covariance, float(self.weights @ noise)
+        roots, scale = roots[order], self.weights @ shrunk_noise
+        packed = np.empty(size * (size + 1) // 2)
 
-    def _solve(self, right: np.ndarray, trans: str = "N") -> np.ndarray:
-        return linalg.solve_triangular(self._factor, right, trans, lower=True, check_finite=False)
+        def pack(rows: slice) -> None:
+            low_rank = roots[rows] @ roots[rows.start :].T
+            _pack_sum(low_rank, scale, self._inverse, order, rows.start, packed)
+
+        parallel.map_slices(pack, size, ROWS_A_TASK)
+        return mean[order], packed, float(self.weights @ noise)
+
+
+@kernel
+def _pack_sum(
+    rows: np.ndarray,
+    scale: float,
+    inverse: np.ndarray,
+    order: np.ndarray,
+    first: int,
+    packed: np.ndarray,
+) -> None:
+    """Pack rows from the diagonal on, plus `scale` times `inverse`, padded and put in `order`."""
+    at = first * len(order) - first * (first - 1) // 2
+    for i in range(first, first + len(rows)):
+        for j in range(i, len(order)):
+            packed[at] = rows[i - first, j - first]
+            if max(order[i], order[j]) < len(inverse):
+                packed[at] += scale * inverse[order[i], order[j]]
+            at += 1

@@ -48,12 +48,12 @@ class TreeField:
         order, places, columns = self._sorted(places, columns)
         basis, out = self._basis(), np.full((3, len(order)), self.noise)
 
-        def fill(start: int) -> None:
-            stop = min(start + _POINTS_A_TASK, len(order))
-            fill_moments(places, columns, start, stop, *basis, self.mean, self.covariance, out)
-            out[1, start:stop] += self._ignorance(places[:, start:stop])
+        def fill(some: slice) -> None:
+            moments = self.mean, self.covariance
+            fill_moments(places, columns, some.start, some.stop, *basis, *moments, out)
+            out[1, some] += self._ignorance(places[:, some])
 
-        parallel.map_threads(fill, range(0, len(order), _POINTS_A_TASK))
+        parallel.map_slices(fill, len(order), _POINTS_A_TASK)
         out[:2, order] = out[:2].copy()
         return out
 

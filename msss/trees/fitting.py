@@ -18,6 +18,8 @@ from msss.trees.search import TRACE, shotgun_search
 
 # The search holds a dense inverse, 8 bytes times the square of this.
 MAX_KNOTS = 10_000
+# A tree this far behind the best has a weight under 1e-12.
+_NEGLIGIBLE_NATS = 28
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +118,9 @@ class TreeSearch:
         self._result = shotgun_search(
             space, score, rng, n_models=n_models, max_iter=max_iter, on_iteration=on_iteration
         )
-        self.average = ModelAverage(space.regression, fixed, self._result.models, score)
+        scores = self._result.scores
+        likely = self._result.models[: np.count_nonzero(scores > scores[0] - _NEGLIGIBLE_NATS)]
+        self.average = ModelAverage(space.regression, fixed, likely, score)
         self._lattice, self._keys = lattice, space.keys[self.average.columns]
         self._n_roots = np.count_nonzero(space.keys[fixed] >= 0)
         self._spread = products[-1, -1] / n
@@ -126,7 +130,7 @@ class TreeSearch:
         average, keys, trace = self.average, self._keys, self._result.trace.copy()
         trace["n_knots"] += self._n_roots
         depths = (average.included * (split_keys(keys)[0] + 1)).max(axis=1)
-        kept = np.flatnonzero((keys >= 0) & (average.inclusion > 0))
+        kept = np.flatnonzero(keys >= 0)
         kept = kept[np.argsort(keys[kept])]
         converged = self._result.converged and trace["n_knots"].max(initial=0) < MAX_KNOTS
         depth = float(average.weights @ depths)
@@ -134,16 +138,7 @@ class TreeSearch:
 
     def field(self, least_squares: bool) -> TreeField:
         """Return the averaged posterior, or the average of the least-squares fits."""
-        mean, covariance, noise = self.average.moments(least_squares)
         # The fixed columns lead the union, but follow the knots in a field.
-        q = int(np.count_nonzero(self._keys < 0))
-        packed = _pack_rotated(covariance.T, q)
-        return TreeField(
-            self._lattice, self._keys[q:], np.roll(mean, -q), packed, noise, self._spread
-        )
-
-
-def _pack_rotated(upper: np.ndarray, q: int) -> np.ndarray:
-    """Pack an upper triangle, moving its first `q` rows and columns to the end."""
-    rows = [part for i in range(q, len(upper)) for part in (upper[i, i:], upper[:q, i])]
-    return np.concatenate(rows + [upper[i, i:q] for i in range(q)])
+        order = np.argsort(self._keys < 0, kind="stable")
+        moments = self.average.moments(order, least_squares)
+        return TreeField(self._lattice, self._keys[self._keys >= 0], *moments, self._spread)

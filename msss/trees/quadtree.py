@@ -3,11 +3,13 @@
 import numpy as np
 
 from msss.compiled import kernel
-from msss.kernels.gram import GramStore, window_layout
+from msss.kernels.basis import nonzero_entries
+from msss.kernels.gram import GramStore
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK, knot_keys, split_keys
 from msss.trees import updates
-from msss.trees.regression import PIVOT_TOLERANCE, Regression, padded
+from msss.trees.regression import Regression, padded
 from msss.trees.space import Score, Space
+from msss.trees.updates import PIVOT_TOLERANCE
 
 # A knot with fewer points under its kernel is no candidate.
 MIN_POINTS = 5
@@ -40,7 +42,6 @@ class Quadtree(Space):
         super().__init__(Regression(products[-1, -1], size))
         self.keys, self._children = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self._is_defined = np.zeros(0, bool)
-        self._layouts = [window_layout(self.lattice, level) for level in range(store.n_levels)]
         self._n_plain = len(products) - 1
 
         n_across, n_up = self.lattice.shape(0)
@@ -48,7 +49,7 @@ class Quadtree(Space):
         self.reserve(-(-(roots[-1] + 1) // size) * size)
         self.keys[roots] = knot_keys(0, *np.divmod(np.arange(len(roots)), n_across)[::-1])
         fit = self.regression
-        fit.define(plain, products[-1, :-1], np.tile(plain, (len(plain), 1)), products[:-1, :-1])
+        fit.define_dense(products[-1, :-1], products[:-1, :-1])
         families = np.arange(self.n_families)
         counts = self._define(roots)
         self._is_defined[families] = True
@@ -70,9 +71,14 @@ class Quadtree(Space):
 
     def toggle(self, columns: np.ndarray) -> None:
         """Drop each of `columns` that is in the model and add each that is not, in order."""
-        self._open(np.unique(columns // self.regression.family_size))
-        self.regression.toggle(columns)
-        self._follow_model()
+        fit = self.regression
+        if not fit.is_open[columns // fit.family_size].all():
+            self._open(np.unique(columns // fit.family_size))
+        fit.toggle(columns)
+        parents = columns[self._may_branch(columns)]
+        families, entered = self._families_under(parents), fit.slot[parents] >= 0
+        fit.is_open[families[~entered]] = False
+        self._open(families[entered])
 
     def look_ahead(self, score: Score) -> np.ndarray:
         """Add deep knots, each with its missing ancestors, wherever that improves the model.
@@ -158,36 +164,21 @@ class Quadtree(Space):
 
     def _define(self, columns: np.ndarray) -> np.ndarray:
         """Hand the regression the Gram rows of knots, and return the points under each."""
-        keys, fit = self.keys[columns], self.regression
-        rows = self.store.rows(keys, self._open_knots)
-        counts = np.array([row[0] for row in rows])
-        self.selectable[columns] = counts >= MIN_POINTS
-        levels = np.where(counts >= MIN_POINTS, keys >> 2 * INDEX_BITS, -1)
-        plain, (reach_x, reach_y) = self._n_plain, self.lattice.reach
-        for level in set(levels.tolist()) - {-1}:
-            chosen = np.flatnonzero(levels == level)
-            block = np.array([rows[i] for i in chosen])
-            values = np.delete(block, [0, plain + 1], axis=1)
-            other, step_x, step_y = self._layouts[level]
-            _, across, up = split_keys(keys[chosen, None])
-            across = ((across - reach_x) >> level - other) - reach_x + step_x
-            up = ((up - reach_y) >> level - other) - reach_y + step_y
-            n_across, n_up = self.lattice.shapes[other].T
-            values[:, plain:] *= (across >= 0) & (across < n_across) & (up >= 0) & (up < n_up)
-            met = values[:, plain:] != 0
-            partners = np.full(values.shape, -1)
-            partners[:, :plain] = np.arange(plain)
-            partners[:, plain:][met] = self._find(knot_keys(other, across, up)[met])
-            coarser = plain + np.count_nonzero(other < level)
-            fit.define(columns[chosen], block[:, plain + 1], partners, values, coarser)
-        return counts
+        keys, plain, lattice = self.keys[columns], self._n_plain, self.lattice
+        rows = np.concatenate(self.store.rows(keys, self._open_knots))
+        n_points, cross, counts, others, values = nonzero_entries(
+            rows, keys, plain, lattice.reach, lattice.shapes, MIN_POINTS
+        )
+        self.selectable[columns] = n_points >= MIN_POINTS
+        self.regression.define(columns, cross, counts, self._find(others), values)
+        return n_points
 
     def _open_knots(self) -> np.ndarray:
         columns = self.regression.columns_of(np.flatnonzero(self.regression.is_open))
         return self.keys[columns[self.selectable[columns]]]
 
     def _find(self, keys: np.ndarray) -> np.ndarray:
-        """Return the columns of knots, giving columns to any that have none yet."""
+        """Return the columns of knots, making any that are new. Key -1 - c is fixed column c."""
         size, found, done = self.regression.family_size, np.empty(len(keys), np.int64), 0
         while done < len(keys):
             n_columns = self.regression.n_columns
@@ -216,6 +207,9 @@ def _descend(
 ) -> tuple[int, int]:
     """Walk from the roots to each wanted knot, making families on the way until room runs out."""
     for i in range(done, len(wanted)):
+        if wanted[i] < 0:
+            found[i] = -1 - wanted[i]
+            continue
         level = wanted[i] >> 2 * INDEX_BITS
         across, up = wanted[i] & INDEX_MASK, (wanted[i] >> INDEX_BITS) & INDEX_MASK
         column = first_root + (up >> level) * roots_across + (across >> level)

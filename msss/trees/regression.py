@@ -1,16 +1,19 @@
 """A least-squares fit that knows what adding or dropping any column would do, from Gram entries."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg
 
+from msss import parallel
 from msss.trees import updates
-from msss.trees.updates import BLOCK, SparseRows
+from msss.trees.updates import BLOCK, PIVOT_TOLERANCE, SparseRows
 
-# A column is dependent on the model when under this share of its squared length is left.
-PIVOT_TOLERANCE = 1e-6
-_DRIFT_TOLERANCE = 1e-7
+_DRIFT_TOLERANCE = 1e-8
 _MAX_PENDING = 96
-_OPENED_AT_ONCE = 256
+_OPENED_AT_ONCE, _SOLVED_A_TASK = 256, 64
+# Rows of a dense inverse that one thread works on.
+ROWS_A_TASK = 512
 
 
 def padded(array: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
@@ -43,6 +46,7 @@ class Regression:
         For each column, its coefficient if it is in, and its product with the residual if not.
     residual_gram, inverse_gram : ndarray
         For each family, the block of K'(I - P)K among members out, and of (K'K)⁻¹ among those in.
+        Only upper triangles are kept up to date.
     slot : ndarray
         Each column's position in `members`, or -1.
     """
@@ -50,8 +54,12 @@ class Regression:
     def __init__(self, total: float, family_size: int) -> None:
         self.total = self.rss = total
         self.family_size = family_size
-        self.n_columns = self.size = self._n_entries = self._n_pending = 0
-        self.gram = SparseRows(np.zeros((0, 3), np.int64), np.zeros(0, np.uint32), np.zeros(0))
+        self.n_columns = self.size = self._n_pending = 0
+        spans, links = np.zeros((0, 4), np.int64), np.zeros((0, 2), np.uint32)
+        self.gram, self._n_entries = (
+            SparseRows(spans, np.zeros(0, np.uint32), np.zeros(0), links),
+            1,
+        )
         self.diagonal, self.cross = np.zeros(0), np.zeros(0)
         self.coefficient, self.correlation = np.zeros(0), np.zeros(0)
         self.slot, self.is_open = np.zeros(0, np.int64), np.zeros(0, bool)
@@ -86,32 +94,31 @@ class Regression:
         self,
         columns: np.ndarray,
         cross: np.ndarray,
+        counts: np.ndarray,
         partners: np.ndarray,
         values: np.ndarray,
-        n_mirrored: int = 0,
     ) -> None:
         """Record columns' products with the response and with other columns.
 
-        `partners` and `values` have a row for each column; zero values are left out. Each pair
-        must be given in both its rows, or once, among the first `n_mirrored` of one of them.
+        `partners` and `values` list the columns' entries end to end. A row of `counts` gives a
+        column's number of leading entries that its partners will not repeat, then its total.
         """
-        kept = values != 0
-        counts = kept.sum(axis=1)
-        stop = self._n_entries + np.cumsum(counts)
-        start = stop - counts
-        spans = self.gram.spans
-        index, value = (padded(part, stop[-1]) for part in self.gram[1:])
-        index[start[0] : stop[-1]], value[start[0] : stop[-1]] = partners[kept], values[kept]
-        spans[columns] = np.column_stack([start, start + kept[:, :n_mirrored].sum(axis=1), stop])
-        self.gram, self._n_entries = SparseRows(spans, index, value), stop[-1]
-        self.cross[columns] = cross
-        self.diagonal[columns] = (values * (partners == columns[:, None])).sum(axis=1)
+        stop = self._n_entries + len(values)
+        self.gram = SparseRows(self.gram.spans, *(padded(part, stop) for part in self.gram[1:]))
+        entries = columns, counts, partners, values
+        updates.append_rows(self.gram, self._n_entries, *entries, self.diagonal)
+        self.cross[columns], self._n_entries = cross, stop
+
+    def define_dense(self, cross: np.ndarray, gram: np.ndarray) -> None:
+        """Record the first columns from their whole Gram matrix."""
+        columns, counts = np.arange(len(cross)), np.tile([0, len(cross)], (len(cross), 1))
+        self.define(columns, cross, counts, np.tile(columns, len(cross)), gram.flatten())
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the dense Gram entries between two sets of defined columns."""
         position = np.full(len(self.slot), -1)
         position[columns] = np.arange(len(columns))
-        return updates.entries_with(self.gram, rows, columns, position)
+        return updates.entries_with(self.gram, rows, position, len(columns))
 
     def dense_gram(self, columns: np.ndarray) -> np.ndarray:
         """Return the Gram matrix of some defined columns."""
@@ -119,7 +126,7 @@ class Regression:
 
     def conditional(self, columns: np.ndarray, group: int) -> tuple[np.ndarray, np.ndarray]:
         """Return K'(I - P)K for each `group` consecutive columns, and every column's K'r."""
-        entries = updates.entries_with(self.gram, columns, self.members, self.slot)
+        entries = updates.entries_with(self.gram, columns, self.slot, self.size)
         n_groups = len(columns) // group
         raw = self.dense_gram(columns).reshape(n_groups, group, n_groups, group)
         explained = updates.explained_blocks(entries, group, *self._inverse())
@@ -145,6 +152,14 @@ class Regression:
         for at in range(0, len(columns), BLOCK):
             self._toggle_block(columns[at : at + BLOCK])
 
+    def move_to(self, columns: np.ndarray) -> None:
+        """Make the model just these defined columns."""
+        entering = np.setdiff1d(columns, self.members)
+        families = np.unique(entering // self.family_size)
+        self.toggle(np.setdiff1d(self.members, columns))
+        self.open(families[~self.is_open[families]])
+        self.toggle(entering)
+
     def refactor(self) -> None:
         """Compute everything afresh from the Gram entries, removing the drift of updates."""
         members = self.members
@@ -160,35 +175,48 @@ class Regression:
         self.inverse_gram[family[a], member[a], member[b]] = inverse[a, b]
         self.open(np.flatnonzero(self.is_open))
 
+    def inverse(self) -> np.ndarray:
+        """Return the inverse of the members' Gram matrix, as a view."""
+        if self._n_pending:
+            apply = partial(updates.apply_pending, *self._inverse(), self.size)
+            parallel.map_slices(lambda rows: apply(rows.start, rows.stop), self.size, ROWS_A_TASK)
+        self._pending[:], self._n_pending = 0.0, 0
+        return self._base[: self.size, : self.size]
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """Solve the members' Gram matrix for columns of `right`, refining away any drift."""
+        inverse, members = self.inverse(), self.members
+        solution = np.empty_like(right)
+
+        def solve_some(some: slice) -> None:
+            first = inverse @ right[:, some]
+            residual = right[:, some].copy()
+            for at in range(0, first.shape[1], BLOCK):
+                part, vectors = first[:, at : at + BLOCK], np.zeros((self.n_columns, BLOCK))
+                vectors[members, : part.shape[1]] = part
+                products = updates.multiply(self.gram, self.is_open, self.family_size, vectors)
+                residual[:, at : at + BLOCK] -= products[members, : part.shape[1]]
+            solution[:, some] = first + inverse @ residual
+
+        parallel.map_slices(solve_some, right.shape[1], _SOLVED_A_TASK)
+        return solution
+
     def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self._base, self._pending, self._scales[: self._n_pending]
 
     def _toggle_block(self, columns: np.ndarray) -> None:
         self._make_room()
-        # One scan finds the entries with the model and with columns that enter before this one.
-        entering = columns[self.slot[columns] < 0]
-        position = self.slot.copy()
-        position[entering] = self.size + np.arange(len(entering))
-        others = np.concatenate([self.members, entering])
-        entries = iter(updates.entries_with(self.gram, entering, others, position))
-
-        directions, scales = np.zeros((self.n_columns, BLOCK)), np.zeros(len(columns))
+        directions, scales = np.zeros((self.n_columns, BLOCK)), np.zeros(BLOCK)
         for step, column in enumerate(columns.tolist()):
-            slot = self.slot[column]
-            if slot < 0:
-                row = next(entries)[position[self.members]]
-                direction, scales[step] = self._enter(column, row)
-            else:
-                unit = np.zeros(self.size)
-                unit[slot] = 1.0
-                direction = updates.times_inverse(unit, *self._inverse())
-                scales[step] = -1.0 / direction[slot]
-            directions[self.members, step] = direction
-            self._pending[self._n_pending, : self.size] = direction
+            model = self.slot, self.members, self.diagonal[column], *self._inverse()
+            scales[step] = updates.direction_of(self.gram, column, *model, directions[:, step])
             self._scales[self._n_pending] = scales[step]
             self._n_pending += 1
-            if slot >= 0:
-                self._release(slot)
+            if self.slot[column] >= 0:
+                self._release(self.slot[column])
+            else:
+                self.slot[column], self._members[self.size] = self.size, column
+                self.size += 1
 
         products = updates.multiply(self.gram, self.is_open, self.family_size, directions)
         tracked = self.correlation, self.coefficient, self.residual_gram, self.inverse_gram
@@ -196,17 +224,9 @@ class Regression:
             columns, scales, directions, products, self.is_open, *tracked
         )
         # A direction is orthogonal to every column that stayed; what is left over is drift.
-        stayed = self.members[np.isin(self.members, columns, invert=True, kind="sort")]
-        drift = products[stayed, 0] ** 2 * abs(scales[0]) / self.diagonal[stayed]
-        if drift.max(initial=0.0) > _DRIFT_TOLERANCE**2:
+        drift = updates.largest_drift(self.members, columns, products, self.diagonal)
+        if drift * abs(scales[0]) > _DRIFT_TOLERANCE**2:
             self.refactor()
-
-    def _enter(self, column: int, entries: np.ndarray) -> tuple[np.ndarray, float]:
-        explained = updates.times_inverse(entries, *self._inverse())
-        pivot = self.diagonal[column] - (entries * explained).sum()
-        self.slot[column], self._members[self.size] = self.size, column
-        self.size += 1
-        return np.append(-explained, 1.0), 1.0 / pivot
 
     def _release(self, slot: int) -> None:
         """Move the last member into a slot whose column has left."""
@@ -224,9 +244,7 @@ class Regression:
         size = self.size
         full = size + BLOCK > len(self._base)
         if self._n_pending + BLOCK > _MAX_PENDING or full:
-            if size:
-                updates.apply_pending(*self._inverse(), size)
-            self._pending[:], self._n_pending = 0.0, 0
+            self.inverse()
         if full:
             self._members = padded(self._members, size + 64)
             room = len(self._members)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from msss.compiled import kernel
 from msss.trees.posterior import LogPosterior
 from msss.trees.space import Space
 
@@ -20,6 +21,8 @@ class SearchResult:
     ----------
     models : list of ndarray
         The sorted selected columns of the best models seen, best first.
+    scores : ndarray
+        Their log posteriors, to about 1e-4.
     trace : structured ndarray
         The log posterior and the selected columns of the current model after each iteration.
     converged : bool
@@ -27,32 +30,68 @@ class SearchResult:
     """
 
     models: list[np.ndarray]
+    scores: np.ndarray
     trace: np.ndarray
     converged: bool
 
 
-def _fingerprints(columns: np.ndarray) -> np.ndarray:
-    """Return well-mixed 64-bit tags (SplitMix64), whose exclusive or identifies a set."""
-    tags = (columns.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        tags = (tags ^ (tags >> np.uint64(shift))) * np.uint64(factor)
-    return (tags ^ (tags >> np.uint64(31))).view(np.int64)
+@kernel
+def _tag(column: int) -> int:
+    """Return a well-mixed 64-bit tag (SplitMix64). The exclusive or of tags identifies a set."""
+    tag = np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15)
+    tag = (tag ^ (tag >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    tag = (tag ^ (tag >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64(tag ^ (tag >> np.uint64(31)))  # type: ignore[return-value]
+
+
+@kernel
+def _keep_best(
+    kept_scores: np.ndarray,
+    kept: np.ndarray,
+    scores: np.ndarray,
+    moves: np.ndarray,
+    fingerprint: int,
+    length: int,
+    group: int,
+) -> bool:
+    """Insert new models into the sorted best, in place. Return whether the very best changed."""
+    leads = False
+    for i in range(len(scores)):
+        if not scores[i] > kept_scores[-1]:
+            continue
+        family, mask, own = moves[0, i], moves[1, i], fingerprint
+        for member in range(group):
+            own ^= _tag(family * group + member) * (mask >> member & 1)
+        seen = False
+        for at in range(len(kept)):
+            seen |= kept[at, 0] == own and kept_scores[at] > -np.inf
+        if seen:
+            continue
+        at = len(kept) - 1
+        while at and kept_scores[at - 1] < scores[i]:
+            kept_scores[at] = kept_scores[at - 1]
+            for part in range(4):
+                kept[at, part] = kept[at - 1, part]
+            at -= 1
+        kept_scores[at], leads = scores[i], leads or at == 0
+        kept[at, 0], kept[at, 1], kept[at, 2], kept[at, 3] = own, length, family, mask
+    return leads
 
 
 class _Walk:
     """The path of a search and its best models, each stored as one move off that path."""
 
     def __init__(self, space: Space, n_models: int) -> None:
-        self.space, self.n_models = space, n_models
+        self.space, self.fingerprint = space, 0
         self.toggled: list[int] = []
-        self.fingerprint = np.int64(0)
-        self.scores = np.zeros(0)
-        # Rows: fingerprint, length of `toggled` at the time, family, mask.
-        self.entries = np.zeros((4, 0), np.int64)
+        self.scores = np.full(n_models, -np.inf)
+        # For each: its fingerprint, the length of `toggled` at the time, a family and a mask.
+        self.entries = np.zeros((n_models, 4), np.int64)
 
     def record(self, columns: np.ndarray) -> None:
-        self.toggled.extend(columns.tolist())
-        self.fingerprint ^= np.bitwise_xor.reduce(_fingerprints(columns))
+        for column in columns.tolist():
+            self.toggled.append(column)
+            self.fingerprint ^= _tag(column)
 
     def move(self, columns: np.ndarray) -> None:
         self.space.toggle(columns)
@@ -60,21 +99,13 @@ class _Walk:
 
     def offer(self, scores: np.ndarray, moves: np.ndarray) -> bool:
         """Keep those neighbours that are among the best; return whether the very best changed."""
-        bar = self.scores[-1] if len(self.scores) == self.n_models else -np.inf
-        chosen = np.flatnonzero(scores > bar)
-        if len(chosen) > self.n_models:
-            chosen = chosen[np.argpartition(-scores[chosen], self.n_models)[: self.n_models]]
-        family, mask = moves[:2, chosen]
-        member = np.arange(self.space.regression.family_size)[:, None]
-        tags = _fingerprints(family * len(member) + member) * (mask >> member & 1)
-        fingerprints = np.bitwise_xor.reduce(tags) ^ self.fingerprint
-        new = np.stack([fingerprints, np.full(len(chosen), len(self.toggled)), family, mask])
-        leader = self.entries[0, :1]
-        entries, scores = np.hstack([self.entries, new]), np.append(self.scores, scores[chosen])
-        distinct = np.unique(entries[0], return_index=True)[1]
-        best = distinct[np.argsort(-scores[distinct], kind="stable")[: self.n_models]]
-        self.entries, self.scores = entries[:, best], scores[best]
-        return not np.array_equal(leader, self.entries[0, :1])
+        count = len(self.scores)
+        chosen = np.flatnonzero(scores > self.scores[-1])
+        if len(chosen) > count:
+            chosen = np.sort(chosen[np.argpartition(-scores[chosen], count)[:count]])
+        offered = scores[chosen], np.ascontiguousarray(moves[:, chosen])
+        path = self.fingerprint, len(self.toggled), self.space.regression.family_size
+        return _keep_best(self.scores, self.entries, *offered, *path)
 
     def offer_current(self, score: LogPosterior) -> float:
         value = score(np.array([self.space.n_selected]), np.array([self.space.regression.rss]))
@@ -87,27 +118,33 @@ class _Walk:
         return np.flatnonzero(np.bincount(toggled) % 2)
 
     def return_to_best(self) -> None:
-        here, best = self.model(len(self.toggled)), self.model(*self.entries[1:, 0])
+        here, best = self.model(len(self.toggled)), self.model(*self.entries[0, 1:])
         # Children have higher indices than their parents, so they leave first and enter last.
         self.move(np.append(np.setdiff1d(here, best)[::-1], np.setdiff1d(best, here)))
 
 
-def _draw(scores: np.ndarray, rng: np.random.Generator) -> int:
-    """Draw an index with probability proportional to exp(score)."""
-    likely = np.flatnonzero(scores >= scores.max() - 40)
-    cumulative = np.cumsum(np.exp(scores[likely] - scores[likely].max()))
-    return likely[cumulative.searchsorted(rng.random() * cumulative[-1])]
+@kernel
+def _draw(scores: np.ndarray, first: int, stop: int, uniform: float) -> int:
+    """Draw an index in a range with odds exp(score), or return -1 if all those are zero."""
+    top, total, last = -np.inf, 0.0, -1
+    for i in range(first, stop):
+        top = max(top, scores[i])
+    for i in range(first, stop):
+        if scores[i] > top - 40:
+            total += np.exp(scores[i] - top)
+    left = uniform * total
+    for i in range(first, stop):
+        if scores[i] > top - 40 and left >= 0:
+            left, last = left - np.exp(scores[i] - top), i
+    return last
 
 
 def _draw_move(scores: np.ndarray, change: np.ndarray, rng: np.random.Generator) -> int | None:
     """Draw one growing and one shrinking move, and then one of the two."""
-    n_growing = np.count_nonzero(change > 0)
-    finalists = [
-        first + _draw(side, rng)
-        for first, side in ((0, scores[:n_growing]), (n_growing, scores[n_growing:]))
-        if side.max(initial=-np.inf) > -np.inf
-    ]
-    return finalists[_draw(scores[finalists], rng)] if finalists else None
+    middle, (first, second, third) = np.count_nonzero(change > 0), rng.random(3)
+    drawn = _draw(scores, 0, middle, first), _draw(scores, middle, len(scores), second)
+    finalists = [move for move in drawn if move >= 0]
+    return finalists[_draw(scores[finalists], 0, len(finalists), third)] if finalists else None
 
 
 def shotgun_search(
@@ -157,5 +194,6 @@ def shotgun_search(
             stalled, converged = 0, not len(added)
         if on_iteration:
             on_iteration()
-    models = [walk.model(*entry) for entry in walk.entries[1:].T]
-    return SearchResult(models, np.array(trace, TRACE), converged)
+    found = walk.scores > -np.inf
+    models = [walk.model(*entry) for entry in walk.entries[found, 1:]]
+    return SearchResult(models, walk.scores[found], np.array(trace, TRACE), converged)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from msss.trees import updates
-from msss.trees.regression import PIVOT_TOLERANCE, Regression, padded
+from msss.trees.regression import Regression, padded
 
 # Maps numbers of selected columns and residual sums of squares to log posteriors.
 Score = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -36,7 +36,7 @@ class Space:
         """Return the space of all subsets of columns with products K'K, K'y and y'y."""
         space, columns = cls(Regression(total, family_size=1)), np.arange(len(cross))
         space.reserve(len(columns))
-        space.regression.define(columns, cross, np.broadcast_to(columns, gram.shape), gram)
+        space.regression.define_dense(cross, gram)
         space.regression.open(columns)
         space.selectable[columns] = True
         return space
@@ -63,23 +63,10 @@ class Space:
         A move is a column of a (3, m) array: a family, a bit mask of its members, and the change
         in size. Adds and splits come first, then drops and prunes.
         """
-        fit, count = self.regression, self.regression.n_columns
-        inside, selectable = fit.slot[:count] >= 0, self.selectable[:count]
-        has_children = np.zeros(count + 1, bool)
-        has_children[self.parent[fit.members // fit.family_size]] = True
-        may_prune = fit.is_open[: self.n_families].copy()
-        may_add = np.repeat(may_prune, fit.family_size) & selectable & ~inside
-        may_prune[np.flatnonzero(has_children[:count]) // fit.family_size] = False
-        gains, moves = updates.list_moves(
-            may_add,
-            inside & selectable & ~has_children[:count],
-            may_prune,
-            PIVOT_TOLERANCE * fit.diagonal,
-            fit.correlation,
-            fit.coefficient,
-            fit.residual_gram,
-            fit.inverse_gram,
-        )
+        fit = self.regression
+        shape = fit.members, fit.slot, self.parent, fit.is_open[: self.n_families], self.selectable
+        tracked = fit.correlation, fit.coefficient, fit.residual_gram, fit.inverse_gram
+        gains, moves = updates.list_moves(*shape, fit.diagonal, *tracked)
         return fit.rss - gains, moves
 
     def columns_moved(self, family: int, mask: int) -> np.ndarray:

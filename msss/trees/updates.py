@@ -8,42 +8,70 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msss.compiled import simd_kernel
+from msss.compiled import kernel, simd_kernel
 from msss.kernels.blas import PLAIN, TRANSPOSED, dgemm
 
-# Columns that share one pass over G. `multiply` is unrolled for this number.
+# Columns that share one pass over G. `multiply` and `update_families` are unrolled for this number.
 BLOCK = 4
+# A column is dependent on the model when under this share of its squared length is left.
+PIVOT_TOLERANCE = 1e-6
 
 
 class SparseRows(NamedTuple):
     """A symmetric matrix whose rows arrive one by one.
 
-    Row r is ``index[start:stop]``, ``value[start:stop]`` with ``start, mirror, stop = spans[r]``.
-    Entries before `mirror` are stored once and stand for their transposes too.
+    With ``start, mirror, stop, head = spans[r]``, row r is `index` and `value` from start to stop.
+    Entries before `mirror` are stored once and stand for their transposes too. Those that lie in
+    column r form a chain from `head`, and ``links[entry]`` holds an entry's row and the next entry.
+    Entry 0 is unused, and ends every chain.
     """
 
     spans: np.ndarray
     index: np.ndarray
     value: np.ndarray
+    links: np.ndarray
 
 
-@simd_kernel
-def entries_with(
-    gram: SparseRows, columns: np.ndarray, others: np.ndarray, position: np.ndarray
-) -> np.ndarray:
-    """Return dense G[columns, others]. `position` gives each column's place in `others`, or -1."""
-    spans, index, value = gram
-    out = np.zeros((len(columns), len(others)))
-    row_of = np.full(len(spans), -1, np.int32)
-    for i in range(len(columns)):
-        row_of[columns[i]] = i
-        for entry in range(spans[columns[i], 0], spans[columns[i], 2]):
+@kernel
+def append_rows(
+    gram: SparseRows,
+    entry: int,
+    rows: np.ndarray,
+    counts: np.ndarray,
+    partners: np.ndarray,
+    values: np.ndarray,
+    diagonal: np.ndarray,
+) -> None:
+    """Store rows from `entry` on. `counts` holds each row's mirrored entries, and all of them."""
+    spans, index, value, links = gram
+    first = entry
+    for i in range(len(rows)):
+        row, mirror, stop = rows[i], entry + counts[i, 0], entry + counts[i, 1]
+        spans[row, 0], spans[row, 1], spans[row, 2] = entry, mirror, stop
+        while entry < stop:
+            column = partners[entry - first]
+            index[entry], value[entry] = column, values[entry - first]
+            if column == row:
+                diagonal[row] = value[entry]
+            if entry < mirror:
+                links[entry, 0], links[entry, 1], spans[column, 3] = row, spans[column, 3], entry
+            entry += 1
+
+
+@kernel
+def entries_with(gram: SparseRows, rows: np.ndarray, position: np.ndarray, size: int) -> np.ndarray:
+    """Return dense rows of G, each column at its `position` among `size`, or left out at -1."""
+    spans, index, value, links = gram
+    out = np.zeros((len(rows), size))
+    for i in range(len(rows)):
+        for entry in range(spans[rows[i], 0], spans[rows[i], 2]):
             if position[index[entry]] >= 0:
                 out[i, position[index[entry]]] = value[entry]
-    for j in range(len(others)):
-        for entry in range(np.uint64(spans[others[j], 0]), np.uint64(spans[others[j], 1])):
-            if row_of[index[entry]] >= 0:
-                out[row_of[index[entry]], j] = value[entry]
+        entry = spans[rows[i], 3]
+        while entry:
+            if position[links[entry, 0]] >= 0:
+                out[i, position[links[entry, 0]]] = value[entry]
+            entry = links[entry, 1]
     return out
 
 
@@ -107,20 +135,55 @@ def times_inverse(
 
 
 @simd_kernel
-def apply_pending(base: np.ndarray, pending: np.ndarray, scales: np.ndarray, size: int) -> None:
-    """Add the waiting updates to `base`."""
-    scaled = np.empty((len(scales), size))
-    for k in range(len(scales)):
-        for j in range(size):
-            scaled[k, j] = scales[k] * pending[k, j]
-    shape, stride = (PLAIN, TRANSPOSED, size, size, len(scales)), len(base)
-    dgemm((*shape, 1.0, scaled, size, pending, stride, 1.0, base, stride))
+def direction_of(
+    gram: SparseRows,
+    column: int,
+    slot: np.ndarray,
+    members: np.ndarray,
+    diagonal: float,
+    base: np.ndarray,
+    pending: np.ndarray,
+    scales: np.ndarray,
+    directions: np.ndarray,
+) -> float:
+    """Return the scale by which H gains scale w w' when a column enters or leaves.
+
+    Write w by slot into the next pending row, and by column into `directions`.
+    """
+    size, enters = len(members), slot[column] < 0
+    if enters:
+        vector = entries_with(gram, np.full(1, column), slot, size)[0]
+        pending[len(scales), size] = directions[column] = 1.0
+    else:
+        vector = np.zeros(size)
+        vector[slot[column]] = 1.0
+    product, explained = times_inverse(vector, base, pending, scales), 0.0
+    for j in range(size):
+        explained += vector[j] * product[j]
+    sign = -1.0 if enters else 1.0
+    for j in range(size):
+        pending[len(scales), j] = directions[members[j]] = sign * product[j]
+    return 1.0 / (diagonal - explained) if enters else -1.0 / explained
 
 
 @simd_kernel
+def apply_pending(
+    base: np.ndarray, pending: np.ndarray, scales: np.ndarray, size: int, first: int, stop: int
+) -> None:
+    """Add the waiting updates to some rows of `base`."""
+    count = stop - first
+    scaled = np.empty((len(scales), count))
+    for k in range(len(scales)):
+        for j in range(count):
+            scaled[k, j] = scales[k] * pending[k, first + j]
+    shape, stride = (PLAIN, TRANSPOSED, size, count, len(scales)), len(base)
+    dgemm((*shape, 1.0, pending, stride, scaled, count, 1.0, base[first], stride))
+
+
+@kernel
 def multiply(gram: SparseRows, is_open: np.ndarray, group: int, vectors: np.ndarray) -> np.ndarray:
     """Return G @ `vectors`, (columns, BLOCK), right in the rows of open families."""
-    spans, index, value = gram
+    spans, index, value, _ = gram
     out = np.zeros((len(vectors), BLOCK))
     for row in range(len(vectors)):
         if not is_open[row // group]:
@@ -148,7 +211,7 @@ def multiply(gram: SparseRows, is_open: np.ndarray, group: int, vectors: np.ndar
     return out
 
 
-@simd_kernel
+@kernel
 def update_families(
     columns: np.ndarray,
     scales: np.ndarray,
@@ -163,24 +226,53 @@ def update_families(
     """Carry each open family through H += scale w w', once a column. Return the fall in RSS.
 
     `directions` holds each w and `products` each G w. A positive scale adds the column.
+    Only the upper triangles of the families' blocks are kept.
     """
-    group, gain = residual_gram.shape[1], 0.0
+    group, gain, sizes = residual_gram.shape[1], 0.0, np.zeros(BLOCK)
     for step in range(len(columns)):
-        scale = scales[step]
-        size = correlation[columns[step]] if scale > 0.0 else coefficient[columns[step]]
-        gain += scale * size * size
-        for family in range(len(directions) // group):
+        adds, column = scales[step] > 0.0, columns[step]
+        sizes[step] = correlation[column] if adds else coefficient[column]
+        for earlier in range(step):
+            change = -products[column, earlier] if adds else directions[column, earlier]
+            sizes[step] += scales[earlier] * change * sizes[earlier]
+        gain += scales[step] * sizes[step] ** 2
+    z0, z1, z2, z3 = sizes[0], sizes[1], sizes[2], sizes[3]
+    for sign in (1.0, -1.0):
+        steps, vector = (directions, coefficient) if sign > 0 else (products, correlation)
+        blocks = inverse_gram if sign > 0 else residual_gram
+        s0, s1, s2, s3 = sign * scales[0], sign * scales[1], sign * scales[2], sign * scales[3]
+        for family in range(np.uint64(len(directions) // group)):
             if not is_open[family]:
                 continue
-            first = family * group
-            for a in range(group):
-                w, c = scale * directions[first + a, step], scale * products[first + a, step]
-                coefficient[first + a] += w * size
-                correlation[first + a] -= c * size
-                for b in range(group):
-                    inverse_gram[family, a, b] += w * directions[first + b, step]
-                    residual_gram[family, a, b] -= c * products[first + b, step]
+            for a in range(np.uint64(group)):
+                i = family * np.uint64(group) + a
+                w0, w1, w2, w3 = (
+                    s0 * steps[i, 0],
+                    s1 * steps[i, 1],
+                    s2 * steps[i, 2],
+                    s3 * steps[i, 3],
+                )
+                if w0 == 0.0 and w1 == 0.0 and w2 == 0.0 and w3 == 0.0:
+                    continue
+                vector[i] += w0 * z0 + w1 * z1 + w2 * z2 + w3 * z3
+                for b in range(a, np.uint64(group)):
+                    j = i + b - a
+                    pair = w0 * steps[j, 0] + w1 * steps[j, 1]
+                    blocks[family, a, b] += pair + (w2 * steps[j, 2] + w3 * steps[j, 3])
     return gain
+
+
+@kernel
+def largest_drift(
+    members: np.ndarray, moved: np.ndarray, products: np.ndarray, diagonal: np.ndarray
+) -> float:
+    """Return the largest squared product of the first direction with a unit column that stayed."""
+    largest = 0.0
+    for column in members:
+        drift = products[column, 0] ** 2 / diagonal[column]
+        if drift > largest and column not in moved:
+            largest = drift
+    return largest
 
 
 @simd_kernel
@@ -205,10 +297,12 @@ def joint_gain(block: np.ndarray, vector: np.ndarray, floors: np.ndarray) -> tup
 
 @simd_kernel
 def list_moves(
-    may_add: np.ndarray,
-    may_drop: np.ndarray,
-    may_prune: np.ndarray,
-    floors: np.ndarray,
+    members: np.ndarray,
+    slot: np.ndarray,
+    parent: np.ndarray,
+    is_open: np.ndarray,
+    selectable: np.ndarray,
+    diagonal: np.ndarray,
     correlation: np.ndarray,
     coefficient: np.ndarray,
     residual_gram: np.ndarray,
@@ -216,37 +310,47 @@ def list_moves(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each move's fall in RSS, and its family, member mask and change in size, (3, m)."""
     group = residual_gram.shape[1]
-    gains, moves = np.empty(2 * len(may_add)), np.empty((3, 2 * len(may_add)), np.int64)
+    # The spare last entry takes the -1 of families without a parent.
+    has_children = np.zeros(len(slot) + 1, np.bool_)
+    for column in members:
+        has_children[parent[np.uint32(column) // np.uint32(group)]] = True
+    room = (group + 2) * np.count_nonzero(is_open)
+    gains, moves = np.empty(room), np.empty((3, room), np.int64)
     block, vector, limits = np.empty((group, group)), np.empty(group), np.empty(group)
     count = 0
     for sign in (1, -1):
-        allowed = may_add if sign > 0 else may_drop
         blocks = residual_gram if sign > 0 else inverse_gram
         sizes = correlation if sign > 0 else coefficient
-        for family in range(len(may_prune)):
-            members = 0
+        for family in range(len(is_open)):
+            if not is_open[family]:
+                continue
+            n_moved, together = 0, True
             for a in range(group):
                 column = family * group + a
                 limits[a] = np.inf
-                floor = floors[column] if sign > 0 else 0.0
-                if allowed[column] and blocks[family, a, a] > floor:
+                if not selectable[column] or (slot[column] < 0) != (sign > 0):
+                    continue
+                floor = PIVOT_TOLERANCE * diagonal[column] if sign > 0 else 0.0
+                if has_children[column]:
+                    together = False
+                elif blocks[family, a, a] > floor:
                     limits[a] = floor
                     gains[count] = sign * sizes[column] ** 2 / blocks[family, a, a]
                     moves[0, count], moves[1, count], moves[2, count] = family, 1 << a, sign
                     count += 1
-                    members += 1
-            if members < 2 or (sign < 0 and not may_prune[family]):
+                    n_moved += 1
+            if n_moved < 2 or not together:
                 continue
             for a in range(group):
                 vector[a] = sizes[family * group + a]
                 for b in range(a, group):
                     block[a, b] = blocks[family, a, b]
             gain, mask = joint_gain(block, vector, limits)
-            members = 0
+            n_moved = 0
             for a in range(group):
-                members += (mask >> a) & 1
-            if members > 1:
+                n_moved += (mask >> a) & 1
+            if n_moved > 1:
                 gains[count] = sign * gain
-                moves[0, count], moves[1, count], moves[2, count] = family, mask, sign * members
+                moves[0, count], moves[1, count], moves[2, count] = family, mask, sign * n_moved
                 count += 1
     return gains[:count], moves[:, :count]

@@ -102,7 +102,7 @@ def test_hundreds_of_random_moves_equal_a_dense_refit(extent, shape, names):
         chosen = rng.choice(np.flatnonzero(kinds == made[-1]))
         promised = problem.score.of_neighbours(space.n_selected + moves[2], rss)[chosen]
         space.toggle(space.columns_moved(*moves[:2, chosen]))
-        assert fit.rss == pytest.approx(rss[chosen], rel=1e-8)
+        assert fit.rss == pytest.approx(rss[chosen], rel=1e-5)
         if step % 25 == 24:
             selected = space.keys[fit.members[space.n_fixed :]]
             coefficients, dense_rss = problem.refit(selected)

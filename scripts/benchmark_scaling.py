@@ -1,0 +1,118 @@
+"""Measure how time and memory grow with the data, and fall with a second worker.
+
+    python scripts/benchmark_scaling.py [--only trees default workers]
+
+All data is synthetic: a field with smooth and rough parts under unit noise, made chunk by chunk.
+Each measurement runs in a new process, after a small warm-up fit.
+"""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+
+import dask
+import dask.array
+import numpy as np
+from measure import in_new_process, print_table, timed
+
+from msss import MSSS, parallel
+from msss.shrinkage.dissection import Node
+from msss.shrinkage.memory import need_by_depth
+
+CHUNK = 500_000
+
+
+def chunk_of(start: int, stop: int, n: int) -> np.ndarray:
+    """Return some pixels, row by row, of a square image of n pixels, as x, y and value."""
+    side = math.isqrt(n - 1) + 1
+    y, x = np.divmod(np.arange(start, stop), side) * np.float64(10 / side)
+    ripple = np.sin(6 * x) * np.sin(5 * y) * np.exp(-((x - 7) ** 2 + (y - 3) ** 2) / 4)
+    field = 3 * np.sin(x) * np.cos(0.7 * y) + 2 * ripple
+    return np.column_stack([x, y, field + np.random.default_rng(start).standard_normal(len(x))])
+
+
+def fit_and_predict(kind: str, n: int) -> MSSS:
+    size = min(CHUNK, n // 4)
+    pieces = [
+        dask.array.from_delayed(dask.delayed(chunk_of)(at, at + size, n), (size, 3), float)
+        for at in range(0, n, size)
+    ]
+    table = dask.array.concatenate(pieces)
+    model = MSSS(unselected=kind, random_state=0).fit(table[:, :2], table[:, 2])
+    model.predict(np.random.default_rng(0).uniform(0, 10, (10_000, 2)), return_std=True)
+    return model
+
+
+def sweep_sizes(model: MSSS, n: int) -> dict[str, float]:
+    """Return the sizes of the default model's tasks and messages, in bytes."""
+    solution = model._fit.field._current()
+
+    def boundaries(node: Node) -> list[int]:
+        below = [size for child in node.children for size in boundaries(child)]
+        return [8 * len(node.boundary) ** 2, *below]
+
+    held = parallel.compute(*map(dask.delayed(sys.getsizeof), solution.posterior))
+    need = need_by_depth(solution.patches.layout, n)[solution.patches.layout.n_levels]
+    messages = boundaries(solution.sweep.top)
+    sizes = {"patches": len(held), "held": max(held), "estimate": need.total}
+    return sizes | {"largest": max(messages), "sent": 2 * sum(messages)}
+
+
+def measure_one(kind: str, n: int, workers: int) -> dict[str, float]:
+    with ExitStack() as stack:
+        if workers:
+            from distributed import Client
+
+            options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+            stack.enter_context(Client(n_workers=workers, **options))
+        fit_and_predict(kind, 20_000)
+        seconds, model = timed(partial(fit_and_predict, kind, n))
+        sizes = sweep_sizes(model, n) if kind == "shrink" else {}
+    return {"seconds": seconds, "knots": round(model.n_knots_), **sizes}
+
+
+def measured(kind: str, n: int, workers: int = 0) -> dict[str, float]:
+    _, gigabytes, output = in_new_process([sys.executable, __file__, "--one", kind, n, workers])
+    return json.loads(output) | {"GB": round(gigabytes, 2)}
+
+
+def tree_rows() -> Iterator[list]:
+    for n in (5_000_000, 50_000_000):
+        result = measured("zero", n)
+        yield [f"{n:,}", round(result["seconds"], 1), result["GB"], result["knots"]]
+
+
+def default_rows() -> Iterator[list]:
+    for n in (200_000, 600_000, 2_000_000):
+        result = measured("shrink", n)
+        costs = round(result["seconds"], 1), result["GB"], round(result["estimate"] / 1e9, 2)
+        sizes = (round(result[key] / 1e6) for key in ("held", "largest", "sent"))
+        yield [f"{n:,}", *costs, result["patches"], *sizes]
+
+
+def worker_rows() -> Iterator[list]:
+    for kind, n in (("zero", 10_000_000), ("shrink", 600_000)):
+        one, two = (measured(kind, n, workers)["seconds"] for workers in (1, 2))
+        yield [kind, f"{n:,}", round(one, 1), round(two, 1), round(one / two, 2)]
+
+
+MESSAGES = ["Largest patch, MB", "Largest message, MB", "All messages, MB"]
+TABLES = {
+    "trees": (["Points", "Seconds", "Peak GB", "Knots"], tree_rows),
+    "default": (["Points", "Seconds", "Peak GB", "Estimate", "Patches", *MESSAGES], default_rows),
+    "workers": (["Model", "Points", "One worker, s", "Two workers, s", "Speed-up"], worker_rows),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.one:
+        print(json.dumps(measure_one(given.one[0], *map(int, given.one[1:]))))
+    for name in [] if given.one else given.only:
+        print_table(TABLES[name][0], TABLES[name][1]())
