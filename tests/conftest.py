@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from msss import parallel
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
@@ -19,3 +21,10 @@ def data_dir():
             pytest.fail(reason)
         pytest.skip(reason)
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _serial_blas():
+    """Test processes share the cores, and BLAS threads that wait on each other crawl."""
+    with parallel.one_blas_thread():
+        yield
