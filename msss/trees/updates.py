@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from msss.compiled import kernel, simd_kernel
+from msss.kernels import lanes
 from msss.kernels.blas import PLAIN, TRANSPOSED, dgemm
 
 # Columns that share one pass over G. `multiply` and `update_families` are unrolled for this number.
-BLOCK = 4
+BLOCK = lanes.LANES
 # A column is dependent on the model when under this share of its squared length is left.
 PIVOT_TOLERANCE = 1e-6
 
@@ -185,29 +186,13 @@ def multiply(gram: SparseRows, is_open: np.ndarray, group: int, vectors: np.ndar
     """Return G @ `vectors`, (columns, BLOCK), right in the rows of open families."""
     spans, index, value, _ = gram
     out = np.zeros((len(vectors), BLOCK))
-    for row in range(len(vectors)):
-        if not is_open[row // group]:
+    for family in range(len(vectors) // group):
+        if not is_open[family]:
             continue
-        start, mirror = np.uint64(spans[row, 0]), np.uint64(spans[row, 1])
-        s0 = s1 = s2 = s3 = 0.0
-        for entry in range(start, np.uint64(spans[row, 2])):
-            column, g = index[entry], value[entry]
-            s0 += g * vectors[column, 0]
-            s1 += g * vectors[column, 1]
-            s2 += g * vectors[column, 2]
-            s3 += g * vectors[column, 3]
-        out[row, 0] += s0
-        out[row, 1] += s1
-        out[row, 2] += s2
-        out[row, 3] += s3
-        v0, v1, v2, v3 = vectors[row, 0], vectors[row, 1], vectors[row, 2], vectors[row, 3]
-        if v0 != 0.0 or v1 != 0.0 or v2 != 0.0 or v3 != 0.0:
-            for entry in range(start, mirror):
-                column, g = index[entry], value[entry]
-                out[column, 0] += g * v0
-                out[column, 1] += g * v1
-                out[column, 2] += g * v2
-                out[column, 3] += g * v3
+        for row in range(family * group, (family + 1) * group):
+            lanes.gather(index, value, vectors, out, row, spans[row, 0], spans[row, 2])
+            if vectors[row, 0] or vectors[row, 1] or vectors[row, 2] or vectors[row, 3]:
+                lanes.scatter(index, value, vectors, out, row, spans[row, 0], spans[row, 1])
     return out
 
 
