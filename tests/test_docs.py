@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import typer
-import xarray as xr
 
-from msss import cli
+from msss import cli, read
 from msss.config import load_config
 from msss.pipeline import demo
 from tests.command import in_process
@@ -65,9 +64,10 @@ def test_the_readmes_fill_runs(msss):
         options = options_of(command)
         cloudy = field(west=-110.0).rename(heat=options["variable"] or "heat")
         for name in options["files"]:
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
             cloudy.to_netcdf(name)
         assert msss(*command)[0] == 0
-        assert xr.load_dataset(options["out"]).filled.count() > cloudy.to_array().count()
+        assert read(options["out"], "distance_to_data").value.max() > 0
 
 
 def test_the_readmes_demo_runs(msss, monkeypatch):

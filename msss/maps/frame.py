@@ -5,6 +5,7 @@ for each panel and never reaches for the network.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import cartopy.crs as ccrs
 import numpy as np
@@ -94,7 +95,8 @@ class Frame:
         """The projection, for a caption."""
         if self._is_world:
             return "Equal Earth"
-        return self.projection.crs.coordinate_operation.method_name
+        operation = self.projection.crs.coordinate_operation
+        return operation.method_name if operation else self.projection.crs.name
 
     def path(self, lines: shapely.Geometry, geodesic: bool = False) -> Path:
         """Project lines given in longitude and latitude, and cut them at the map's edge.
@@ -103,7 +105,7 @@ class Frame:
         """
         return _as_path(self._project(lines, geodesic))
 
-    def draw(self, axes: Axes, raster: Raster, **colours: object) -> AxesImage:
+    def draw(self, axes: Axes, raster: Raster, **colours: Any) -> AxesImage:
         """Draw a raster with the base map. `colours` go to `imshow`."""
         edge = PathPatch(_as_path(self._edge.boundary), fc=_BACKGROUND, ec="none", zorder=-1)
         axes.add_artist(edge)

@@ -134,7 +134,7 @@ def _colour_bar(canvas: Any, image: Any, axes: Any, scale: Scale) -> None:
     if counts:
         bar.set_ticks(np.arange(1, scale.cmap.N + 1))
     elif isinstance(scale.norm, LogNorm):
-        decades = np.log10(scale.norm.vmax / scale.norm.vmin)
+        decades = np.ptp(np.log10(image.get_clim()))
         bar.locator = LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
     else:
         bar.locator = mpl.ticker.MaxNLocator(7, steps=[1, 2, 5, 10])

@@ -269,6 +269,12 @@ def _summary(filler: GapFiller) -> list[str]:
     lines += [
         f"Left {counts[key]:,} places {text}." for key, text in reasons.items() if counts[key]
     ]
+    if counts["wild"]:
+        low, high = filler.observed_range
+        lines.append(
+            f"{counts['wild']:,} filled values lie well outside the observed {low:.6g} to "
+            f"{high:.6g}. To extrapolate less, give --max-distance-km or a smaller --region."
+        )
     for name, effect in zip(filler.design.names, filler.model.covariate_effects_, strict=True):
         lines.append(
             f"Effect of {name}: {effect['mean']:.3g} "

@@ -20,6 +20,9 @@ from msss.pipeline.metadata import DISTANCE, predicted_variables, provenance
 from msss.pipeline.predict_blocks import Blocks, Target
 from msss.pipeline.progress import Progress, quiet
 
+# Values this many observed ranges from the middle of that range are pointed out.
+_WILD = 0.75
+
 
 class GapFiller:
     """Reads the inputs at once, and fits when the first rows are asked for.
@@ -44,6 +47,7 @@ class GapFiller:
         self.design = Design.of(self.obs, view_zenith={"satellite": satellite})
         self.counts: Counter[str] = Counter()
         self.farthest_km = 0.0
+        self.observed_range = float(self.obs["value"].min()), float(self.obs["value"].max())
         self._unfitted = clone(model).set_params(
             bounds=model.bounds or self.design.bounds,
             random_state=secrets.randbits(31) if model.random_state is None else model.random_state,
@@ -96,9 +100,13 @@ class GapFiller:
         distance[np.isinf(distance)] = np.nan
         blocks = target.predict(self.model, self.design, rows, np.isfinite(distance), lon, lat)
         filled = np.where(np.isnan(observed), blocks["mean"], observed)
+        low, high = self.observed_range
         self.counts.update(
             observed=np.isfinite(observed).sum(),
             filled=np.isfinite(filled[gaps]).sum(),
+            wild=(
+                np.abs(filled[gaps] - (low + high) / 2) > _WILD * (high - low) + 1e-9 * abs(high)
+            ).sum(),
             far=np.isnan(distance[gaps]).sum(),
             unknown=(np.isfinite(distance) & np.isnan(filled)).sum(),
         )

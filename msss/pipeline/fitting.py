@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +47,7 @@ def map_model(
     arguments["bounds"] = arguments["bounds"] or sample.design.bounds
 
     def fit(verb: str, training_only: bool) -> MSSS:
+        gc.collect()  # an earlier fit's task graphs hold arrays in reference cycles
         with _naming(name):
             return MSSS(**arguments).fit(
                 *sample.arrays(training_only),

@@ -55,7 +55,7 @@ def assign(
 
 def _uniform(column: NDArray, row: NDArray, seed: int, stream: int) -> NDArray[np.float64]:
     """Map each pair of whole numbers to a number in [0, 1) that behaves as a uniform draw."""
-    key = np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
+    key = np.asarray(np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64), np.uint64)
     for part in (column, row):
         key = _mix(key + part.astype(np.int64).view(np.uint64))
     return key / 2.0**64

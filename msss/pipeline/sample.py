@@ -74,7 +74,7 @@ class Sample:
         self.count = obs.sizes["obs"]
         fits_in_memory = self.count <= _MAX_PERSISTED or active_client() is not None
         self.obs = obs = persist(obs)[0] if obs.chunks and fits_in_memory else obs
-        rule = config.view_zenith and config.view_zenith.model_dump(exclude_none=True)
+        rule = config.view_zenith.model_dump() if config.view_zenith else None
         self.design = Design.of(obs, view_zenith=rule)
         self.projection = self.design.projection
         self.X, self.y, self.weights = self.design.training(obs)
@@ -88,7 +88,7 @@ class Sample:
         self.block_km = config.holdout.block_km or round_length(side_km * _BLOCK_SHARE)
         self._block_side = self.block_km * units_per_km(self.projection)
         self.labels = self._assign(config.seed)
-        self._counts = sum(map_blocks(partial(np.bincount, minlength=3), self.labels))
+        self._counts = np.sum(map_blocks(partial(np.bincount, minlength=3), self.labels), axis=0)
         self.held_out = self.count - int(self._counts[holdout.TRAINING])
         if self.held_out == self.count:
             raise InputError(

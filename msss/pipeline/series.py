@@ -79,7 +79,7 @@ def run_series(
     records |= zip(tasks, _run_tasks(list(tasks.values()), progress), strict=True)
 
     names_shown = spoken_times([scene.time for scene in scenes])
-    results = [
+    results: list[dict] = [
         records[folder] | {"scene": shown, "time": scene.time, "folder": folder}
         for scene, folder, shown in zip(scenes, folders, names_shown, strict=True)
     ]
@@ -163,7 +163,7 @@ def _run_scene(
                 for name, stem in file_stems(config.models).items()
             }
             x, y = cells.grid.x, cells.grid.y
-            record = {
+            record: dict[str, Any] = {
                 "msss_version": __version__,
                 "key": key,
                 "centers": [x[0], y[-1], x[-1], y[0]],

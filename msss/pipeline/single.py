@@ -52,7 +52,10 @@ def run_scene(
     progress("Reading")
     sample = Sample(config, paths)
     cells = MapGrid(config, sample)
-    summary = {"msss_version": __version__, "title": heading(sample.design.attrs, config.title)}
+    summary: dict[str, Any] = {
+        "msss_version": __version__,
+        "title": heading(sample.design.attrs, config.title),
+    }
     summary |= sample.describe() | {"seed": config.seed, "grid": cells.lattice.describe(cells.grid)}
     if truth:
         summary["true_effects"] = truth
@@ -149,7 +152,8 @@ def _observed(sample: Sample, apart: bool = True) -> list[Panel]:
     cell = float(np.clip(1.5 * spacing * np.sqrt(len(views)), side / 1200, side / 100))
     if sample.count < 20_000:
         cell = max(cell, side / 250)  # a lone station stays visible
+    x, y = sample.X[:, 0], sample.X[:, 1]
     return [
-        Panel(title, cell_means(*sample.X[rows, :2].T, sample.y[rows], bounds, cell, projection))
+        Panel(title, cell_means(x[rows], y[rows], sample.y[rows], bounds, cell, projection))
         for title, rows in views.items()
     ]

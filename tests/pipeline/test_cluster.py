@@ -1,5 +1,7 @@
+import os
 import socket
 
+import psutil
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
@@ -7,6 +9,8 @@ from distributed import Client, LocalCluster
 from msss import InputError
 from msss.pipeline import cluster
 from tests.pipeline.runs import TREE, field, run, stations
+
+MODELS = {"tree": TREE, "default": {"max_iter": 5, "max_depth": 3}}
 
 
 @pytest.fixture(scope="module")
@@ -21,18 +25,36 @@ def tasks_done(address):
         return client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
 
 
-@pytest.mark.parametrize("inputs", ["points.csv", "days.nc"])
-def test_a_cluster_gives_the_local_result(tmp_path, address, inputs):
-    stations().to_csv(tmp_path / "points.csv", index=False)
-    field([1, 2]).to_netcdf(tmp_path / "days.nc")
-    settings = {"inputs": inputs, "models": {"tree": TREE, "default": {"max_iter": 5}}}
-    before = tasks_done(address)
-    assert not run(tmp_path, "there", **settings, scheduler=address, chunks=800).failures
-    assert tasks_done(address) > before
-    run(tmp_path, "here", **settings)
-    for name in ("tree.nc", "default.nc"):
+def assert_same_maps(tmp_path, *names):
+    for name in names:
         here, there = (xr.load_dataset(tmp_path / out / name) for out in ("here", "there"))
         xr.testing.assert_allclose(here, there)
+
+
+def test_a_cluster_gives_the_local_result(tmp_path, address):
+    stations().to_csv(tmp_path / "in.csv", index=False)
+    settings = {"inputs": "in.csv", "models": MODELS}
+    before = tasks_done(address)
+    run(tmp_path, "there", **settings, scheduler=address, chunks=800)
+    assert tasks_done(address) > before
+    run(tmp_path, "here", **settings)
+    assert_same_maps(tmp_path, "tree.nc", "default.nc")
+
+
+def test_a_series_outlives_a_worker(tmp_path, address):
+    field([1, 2, 3, 4]).to_netcdf(tmp_path / "in.nc")
+    with Client(address, set_as_default=False) as client:
+        doomed = [psutil.Process(min(client.run(os.getpid).values()))]
+
+    def end_a_worker(stage, total=None):
+        if stage == "Fitting scenes" and doomed:
+            doomed.pop().kill()
+
+    settings = {"inputs": "in.nc", "holdout": "none"}
+    assert not run(tmp_path, "there", end_a_worker, **settings, scheduler=address).failures
+    assert not doomed
+    run(tmp_path, "here", **settings)
+    assert_same_maps(tmp_path, "tree.nc")
 
 
 def test_an_unreachable_scheduler_is_a_clear_error(tmp_path, monkeypatch):

@@ -178,6 +178,19 @@ def test_a_cloudy_scene_writes_nothing(tmp_path, valid):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+def test_values_far_outside_the_observed_range_are_pointed_out(tmp_path):
+    height = np.random.default_rng(0).normal(size=VALUES.shape) + 100 * (LON > 15)
+    values = np.where(LON < 14, VALUES + height, np.nan)
+    more = {"height": ("lat lon", height, {})}
+    path = lonlat_file(tmp_path / "in.nc", values, lon=LON, lat=LAT, more=more)
+    options = {"variable": "v", "covariates": ["height"], "seed": 0}
+    text = fill_files(path, tmp_path / "all.nc", **options)
+    assert f"{(height > 50).sum()} filled values lie well outside" in text
+    assert "well outside" not in fill_files(
+        path, tmp_path / "near.nc", max_distance_km=50, **options
+    )
+
+
 def test_a_constant_covariate_is_named(field):
     with pytest.raises(InputError, match="plateau"):
         msss.fill(field, covariates=[xr.full_like(field, 3.0).rename("plateau")])
