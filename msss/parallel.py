@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import dask
+import dask.system
 import dask.threaded
 from threadpoolctl import ThreadpoolController
 
@@ -60,14 +61,20 @@ def persist(*collections: Any) -> tuple[Any, ...]:
         return dask.persist(*collections, scheduler=_scheduler.get())
 
 
-def map_threads(function: Callable[..., Result], items: Iterable[Any]) -> list[Result]:
-    """Apply `function` to items that live in this process, on dask's local threads."""
+def map_threads(
+    function: Callable[..., Result], items: Iterable[Any], most: int | None = None
+) -> list[Result]:
+    """Apply `function` to items that live in this process, on dask's local threads.
+
+    `most` caps the number of threads.
+    """
     items = list(items)
-    if len(items) < 2 or _scheduler.get() == "synchronous":
+    if len(items) < 2 or most == 1 or _scheduler.get() == "synchronous":
         return [function(item) for item in items]
     graph = {("item", i): (lambda item=item: function(item),) for i, item in enumerate(items)}
+    workers = most and min(most, dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
     with one_blas_thread():
-        return list(dask.threaded.get(graph, list(graph)))
+        return list(dask.threaded.get(graph, list(graph), num_workers=workers))
 
 
 def map_slices(function: Callable[[slice], Result], length: int, step: int) -> list[Result]:

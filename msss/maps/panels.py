@@ -33,7 +33,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Scale:
+class ColourScale:
     """A colour scale and its label."""
 
     label: str
@@ -43,7 +43,7 @@ class Scale:
     @classmethod
     def spanning(
         cls, label: str, rasters: Iterable[Raster], cmap: Any = "viridis", log: bool = False
-    ) -> "Scale":
+    ) -> "ColourScale":
         """Span the middle 99% of the rasters' values, so that outliers do not wash out the map.
 
         With `log`, a wide range gets a logarithmic scale.
@@ -60,7 +60,7 @@ class Scale:
         return cls(label, cmap, Normalize(low, high))
 
     @classmethod
-    def counting(cls, label: str, rasters: Iterable[Raster]) -> "Scale":
+    def counting(cls, label: str, rasters: Iterable[Raster]) -> "ColourScale":
         """Give each whole number from 1 a colour of its own."""
         most = int(max(np.nanmax(raster.values, initial=2) for raster in rasters))
         colours = mpl.colormaps["YlGnBu"](np.linspace(0.06, 0.92, most))
@@ -72,7 +72,7 @@ def draw_maps(
     path: Path,
     frame: Frame,
     panels: Sequence[Panel],
-    scale: Scale,
+    scale: ColourScale,
     *,
     heading: str,
     note: str = "",
@@ -125,7 +125,7 @@ def draw_maps(
         )
 
 
-def _colour_bar(canvas: Any, image: Any, axes: Any, scale: Scale) -> None:
+def _colour_bar(canvas: Any, image: Any, axes: Any, scale: ColourScale) -> None:
     counts = isinstance(scale.norm, BoundaryNorm)
     bar = canvas.colorbar(
         image, cax=axes, orientation="horizontal", extend="neither" if counts else "both"

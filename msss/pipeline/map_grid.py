@@ -40,7 +40,7 @@ _MAX_REMEMBERED_CELLS = 3_000_000
 
 
 @dataclass(frozen=True)
-class Lattice:
+class Tiling:
     """Square cells of a plane, with edges at whole multiples of `spacing` (the plane's units)."""
 
     projection: Projection
@@ -49,7 +49,7 @@ class Lattice:
     @classmethod
     def choose(
         cls, config: Config, projection: Projection, bounds: Bounds, spacing_km: float
-    ) -> Lattice:
+    ) -> Tiling:
         """Choose cells for data that are `spacing_km` apart within `bounds` of `projection`."""
         region = _region_of(config)
         if region and (own := own_plane(region)):
@@ -87,30 +87,30 @@ class MapGrid:
     that region) within the observations' convex hull.
     """
 
-    def __init__(self, config: Config, sample: Sample, lattice: Lattice | None = None) -> None:
-        self.lattice = lattice = lattice or Lattice.choose(
+    def __init__(self, config: Config, sample: Sample, tiling: Tiling | None = None) -> None:
+        self.tiling = tiling = tiling or Tiling.choose(
             config, sample.projection, sample.hull.bounds, sample.mapped_footprint.spacing_km
         )
         self._sample, self._max_km = sample, config.grid.max_distance_km
         self._region, self._hull = _region_of(config), None
         if self._region and own_plane(self._region):
-            bounds = bounds_in(lattice.projection, *self._region.outline())
+            bounds = bounds_in(tiling.projection, *self._region.outline())
         else:
             hull = sample.hull
-            if lattice.projection != sample.projection:
-                hull = _hull_in(lattice.projection, *sample.outline())
+            if tiling.projection != sample.projection:
+                hull = _hull_in(tiling.projection, *sample.outline())
             # The hull runs through pixels' centres, and the map should reach their edges.
-            reach = sample.mapped_footprint.spacing_km * units_per_km(lattice.projection) / 2
+            reach = sample.mapped_footprint.spacing_km * units_per_km(tiling.projection) / 2
             reach = min(reach, longer_side(hull.bounds) / 20)
-            self._hull = hull.buffer(max(reach, 0.75 * lattice.spacing), join_style="bevel")
-            if lattice.projection.is_geographic:
-                center = lattice.projection.center_lon
+            self._hull = hull.buffer(max(reach, 0.75 * tiling.spacing), join_style="bevel")
+            if tiling.projection.is_geographic:
+                center = tiling.projection.center_lon
                 self._hull = self._hull.buffer(reach) & shapely.box(
                     center - 180, -90, center + 180, 90
                 )
             bounds = self._hull.bounds
             shapely.prepare(self._hull)
-        self.grid = lattice.grid(bounds)
+        self.grid = tiling.grid(bounds)
         self._remembered: list[tuple] = []
 
     def write(
@@ -139,7 +139,7 @@ class MapGrid:
                 "Lower grid.spacing_km, or raise grid.max_distance_km."
             )
         return {
-            name: self.lattice.picture(layer, self.grid, step)
+            name: self.tiling.picture(layer, self.grid, step)
             for name, layer in zip(("mean", "width", "depth"), layers, strict=True)
         }
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import psutil
 from pyproj import CRS
 
 from msss import __version__
@@ -25,7 +26,7 @@ from msss.parallel import active_client, map_threads, serial
 from msss.pipeline import stack
 from msss.pipeline.fitting import map_model
 from msss.pipeline.footprint import bounds_in
-from msss.pipeline.map_grid import Lattice, MapGrid
+from msss.pipeline.map_grid import MapGrid, Tiling
 from msss.pipeline.metadata import spoken_times
 from msss.pipeline.outputs import check_folder, file_stems, output_folder, read_record, write_json
 from msss.pipeline.progress import Progress, quiet
@@ -39,6 +40,9 @@ FINISHED, _PLAN, _RECORD = "finished-scenes", "plan.json", "scene.json"
 # These keys change how a series is run or shown, and no scene's result.
 _IMMATERIAL = {"inputs": True, "title": True, "series": True, "scheduler": True, "chunks": True}
 _SURVEYED_SCENES = 4
+# A scene's peak for each observation, with and without the default model, and the share of this
+# machine's memory that the scenes under way may take.
+_BYTES_WITH_SWEEP, _BYTES_WITHOUT, _MEMORY_SHARE = 6000, 1000, 0.6
 
 
 def run_series(
@@ -62,7 +66,7 @@ def run_series(
         raise InputError(f"{store} was not written by msss. Move it, or choose another --out.")
     plan = _plan(config, scenes, side_files, store, progress)
     config = config.model_copy(update={"seed": plan["seed"]})
-    lattice = Lattice(Projection(CRS(plan["crs"]), plan["center_lon"]), plan["spacing"])
+    tiling = Tiling(Projection(CRS(plan["crs"]), plan["center_lon"]), plan["spacing"])
 
     folders = [store / name for name in _folder_names(scenes)]
     records, tasks = {}, {}
@@ -75,8 +79,9 @@ def run_series(
             records[folder] = finished
         else:
             own = config.model_copy(update={"inputs": scene.paths})
-            tasks[folder] = partial(_run_scene, own, scene, lattice, folder, key)
-    records |= zip(tasks, _run_tasks(list(tasks.values()), progress), strict=True)
+            tasks[folder] = partial(_run_scene, own, scene, tiling, folder, key)
+    at_once = _scenes_at_once(config, plan["observations"])
+    records |= zip(tasks, _run_tasks(list(tasks.values()), at_once, progress), strict=True)
 
     names_shown = spoken_times([scene.time for scene in scenes])
     results: list[dict] = [
@@ -87,7 +92,7 @@ def run_series(
         raise _all_failed(scenes, results[0]["error"])
     with output_folder(out, names, protected) as staging:
         reused = len(scenes) - len(tasks)
-        return stack.write_series(config, lattice, results, unplaced, reused, staging, progress)
+        return stack.write_series(config, tiling, results, unplaced, reused, staging, progress)
 
 
 def _plan(
@@ -99,24 +104,25 @@ def _plan(
     if (plan := read_record(store / _PLAN)).get("settings") == digest:
         return plan
     seed = secrets.randbits(32) if config.seed is None else config.seed
-    lattice = _survey(config.model_copy(update={"seed": seed}), scenes, progress)
+    tiling, count = _survey(config.model_copy(update={"seed": seed}), scenes, progress)
     plan = {
         "msss_version": __version__,
         "settings": digest,
         "seed": seed,
-        "crs": lattice.projection.crs.srs,
-        "center_lon": lattice.projection.center_lon,
-        "spacing": lattice.spacing,
+        "crs": tiling.projection.crs.srs,
+        "center_lon": tiling.projection.center_lon,
+        "spacing": tiling.spacing,
+        "observations": count,
     }
     with atomic_path(store / _PLAN) as temporary:
         write_json(temporary, plan)
     return plan
 
 
-def _survey(config: Config, scenes: list[Scene], progress: Progress) -> Lattice:
-    """Choose the cells from a few readable scenes spread through the series."""
+def _survey(config: Config, scenes: list[Scene], progress: Progress) -> tuple[Tiling, int]:
+    """Choose the cells, and find the most observations, from a few scenes spread through time."""
     step = max(len(scenes) // _SURVEYED_SCENES, 1)
-    projections, outlines, spacings, errors = [], [], [], []
+    projections, outlines, spacings, errors, most = [], [], [], [], 0
     for index in sorted(range(len(scenes)), key=lambda index: index % step):
         progress("Choosing the grid")
         try:
@@ -124,6 +130,7 @@ def _survey(config: Config, scenes: list[Scene], progress: Progress) -> Lattice:
         except Exception as error:  # the scene's own task will meet and report it
             errors.append(_message(error))
             continue
+        most = max(most, sample.count)
         projections.append(sample.projection)
         outlines.append(sample.outline())
         spacings.append(sample.mapped_footprint.spacing_km)
@@ -135,27 +142,31 @@ def _survey(config: Config, scenes: list[Scene], progress: Progress) -> Lattice:
     agreed = all(projection == projections[0] for projection in projections)
     projection = projections[0] if agreed else fitting_projection(lon, lat)
     bounds = bounds_in(projection, lon, lat)
-    lattice = Lattice.choose(config, projection, bounds, min(spacings))
-    lattice.grid(bounds)  # too fine a grid is refused once, here
-    return lattice
+    tiling = Tiling.choose(config, projection, bounds, min(spacings))
+    tiling.grid(bounds)  # too fine a grid is refused once, here
+    return tiling, most
+
+
+def _scenes_at_once(config: Config, observations: int) -> int:
+    """Return how many scenes this machine has the memory to fit at the same time."""
+    sweeps = any(config.model_arguments(name).get("unselected") != "zero" for name in config.models)
+    each = observations * (_BYTES_WITH_SWEEP if sweeps else _BYTES_WITHOUT)
+    return max(int(_MEMORY_SHARE * psutil.virtual_memory().total / each), 1)
 
 
 def _run_scene(
     config: Config,
     scene: Scene,
-    lattice: Lattice,
+    tiling: Tiling,
     folder: Path,
     key: str,
     progress: Progress = quiet,
 ) -> dict[str, Any]:
     """Map one scene into `folder`, and return its record, or a record of its error."""
     try:
-        with (
-            serial(),
-            atomic_folder(folder, read_record(folder / _RECORD).get("sizes", ())) as staging,
-        ):
+        with atomic_folder(folder, read_record(folder / _RECORD).get("sizes", ())) as staging:
             sample = Sample(config, scene.paths, scene.choice)
-            cells = MapGrid(config, sample, lattice)
+            cells = MapGrid(config, sample, tiling)
             models = {
                 name: map_model(
                     config, name, sample, cells, staging / f"{stem}.nc", progress
@@ -176,11 +187,16 @@ def _run_scene(
         return {"error": _message(error)}
 
 
-def _run_tasks(tasks: list[Callable[..., dict]], progress: Progress) -> list[dict]:
+def _on_one_thread(task: Callable[..., dict], *arguments: Any) -> dict:
+    with serial():
+        return task(*arguments)
+
+
+def _run_tasks(tasks: list[Callable[..., dict]], at_once: int, progress: Progress) -> list[dict]:
     if (client := active_client()) is not None:
         from distributed import as_completed
 
-        futures = [client.submit(task, pure=False) for task in tasks]
+        futures = [client.submit(_on_one_thread, task, pure=False) for task in tasks]
         for _ in as_completed(futures):
             progress("Fitting scenes", len(tasks))
         return [
@@ -195,14 +211,17 @@ def _run_tasks(tasks: list[Callable[..., dict]], progress: Progress) -> list[dic
             raise InterruptedError
 
     def run(task: Callable[..., dict]) -> dict:
-        record = task(heed_stop)
+        # A scene that runs alone has every core to itself.
+        record = (
+            task(heed_stop) if min(at_once, len(tasks)) == 1 else _on_one_thread(task, heed_stop)
+        )
         with lock:
             if not stopped.is_set():
                 progress("Fitting scenes", len(tasks))
         return record
 
     try:
-        return map_threads(run, tasks)
+        return map_threads(run, tasks, most=at_once)
     finally:
         stopped.set()  # after Ctrl-C, scenes under way give up at their next step
 

@@ -10,7 +10,7 @@ import numpy as np
 from msss import __version__
 from msss.maps import diagnostics
 from msss.maps.frame import Frame, Raster
-from msss.maps.panels import WIDTH_COLOURS, Panel, Scale, draw_maps
+from msss.maps.panels import WIDTH_COLOURS, ColourScale, Panel, draw_maps
 from msss.maps.report import shown_units, value_label, write_report
 from msss.pipeline.fitting import map_model
 from msss.pipeline.footprint import cell_means, longer_side, units_per_km
@@ -56,7 +56,7 @@ def run_scene(
         "msss_version": __version__,
         "title": heading(sample.design.attrs, config.title),
     }
-    summary |= sample.describe() | {"seed": config.seed, "grid": cells.lattice.describe(cells.grid)}
+    summary |= sample.describe() | {"seed": config.seed, "grid": cells.tiling.describe(cells.grid)}
     if truth:
         summary["true_effects"] = truth
 
@@ -103,11 +103,11 @@ def _draw_maps(
     frame = Frame(means[0].raster.projection, means[0].raster.bounds)
     units = f" ({shown_units(summary)})" if shown_units(summary) else ""
     # The observations set the scale, so that a model which swings wildly in a gap cannot.
-    values = Scale.spanning(value_label(summary), rasters(observed))
-    width = Scale.spanning(
+    values = ColourScale.spanning(value_label(summary), rasters(observed))
+    width = ColourScale.spanning(
         f"Width of the 95% interval{units}", rasters(widths), WIDTH_COLOURS, log=True
     )
-    levels = Scale.counting("Levels of the tree in use (1: roots only)", rasters(depths))
+    levels = ColourScale.counting("Levels of the tree in use (1: roots only)", rasters(depths))
     title, blocks = summary["title"], sample.held_out_blocks()
     held = "Outlined squares are held out." if blocks is not None else ""
     unseen = "Held-out blocks are gaps here." if blocks is not None and not sample.refits else ""

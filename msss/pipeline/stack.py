@@ -17,10 +17,10 @@ from msss.io import NETCDF_LOCK, Grid, write_grid
 from msss.io.tables import write_csv
 from msss.maps.diagnostics import draw_series_scores
 from msss.maps.frame import Frame
-from msss.maps.panels import Panel, Scale, draw_maps
+from msss.maps.panels import ColourScale, Panel, draw_maps
 from msss.maps.report import shown_units, value_label, write_report
 from msss.pipeline.fitting import grid_attributes
-from msss.pipeline.map_grid import Lattice, picture_step, variables
+from msss.pipeline.map_grid import Tiling, picture_step, variables
 from msss.pipeline.metadata import heading
 from msss.pipeline.outputs import REPORT, SUMMARY, file_stems, grid_names, write_summary
 from msss.pipeline.progress import Progress
@@ -43,7 +43,7 @@ def output_names(config: Config) -> list[str]:
 
 def write_series(
     config: Config,
-    lattice: Lattice,
+    tiling: Tiling,
     results: list[dict],
     unplaced: list[dict],
     reused: int,
@@ -55,13 +55,13 @@ def write_series(
     good = [result for result in results if "error" not in result]
     failures = [{key: row[key] for key in ("scene", "error")} for row in results if "error" in row]
     centers = np.array([result["centers"] for result in good])
-    grid = lattice.grid((*centers[:, :2].min(axis=0), *centers[:, 2:].max(axis=0)))
+    grid = tiling.grid((*centers[:, :2].min(axis=0), *centers[:, 2:].max(axis=0)))
     field = {key: good[0][key] for key in ("variable", "long_name", "units", "quality")}
     field["synthetic"] = any(result["synthetic"] for result in good)
     summary = {"msss_version": __version__, "title": heading(field, config.title)} | field
     summary |= {
         "seed": config.seed,
-        "grid": lattice.describe(grid),
+        "grid": tiling.describe(grid),
         "reused": reused,
         "failures": failures + unplaced,
         "scenes": [{key: row[key] for key in row if key not in _BOOKKEEPING} for row in good],
@@ -78,13 +78,13 @@ def write_series(
                 progress(f"Stacking {name}", len(results))
                 if "error" not in result:
                     with _opened(result["folder"] / f"{stem}.nc") as tile:
-                        for rows, block in _pasted(tile, result, grid, lattice, variables(field)):
+                        for rows, block in _pasted(tile, result, grid, tiling, variables(field)):
                             out.write(rows, block, time=index)
         shown = np.unique(np.linspace(0, len(good) - 1, MAX_SHEET_PANELS).round().astype(int))
-        sheets[name] = [_thumbnail(good[index], stem, lattice) for index in shown]
+        sheets[name] = [_thumbnail(good[index], stem, tiling) for index in shown]
 
     progress("Drawing")
-    _draw_sheets(folder, summary, sheets, Frame(lattice.projection, _edges(grid, lattice)))
+    _draw_sheets(folder, summary, sheets, Frame(tiling.projection, _edges(grid, tiling)))
     if any(model["scores"] for result in good for model in result["models"].values()):
         draw_series_scores(folder / "scores.png", good, shown_units(summary), summary["title"])
     _write_scores(folder / "scores.csv", results + unplaced)
@@ -120,12 +120,12 @@ def _opened(path: Path) -> Iterator[netCDF4.Dataset]:
 
 
 def _pasted(
-    tile: netCDF4.Dataset, result: dict, grid: Grid, lattice: Lattice, names: Any
+    tile: netCDF4.Dataset, result: dict, grid: Grid, tiling: Tiling, names: Any
 ) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
     """Yield the blocks of `grid` that a scene's own, perhaps smaller, grid reaches."""
     height, width = tile["mean"].shape
-    left = round((result["centers"][0] - grid.x[0]) / lattice.spacing)
-    top = round((grid.y[0] - result["centers"][3]) / lattice.spacing)
+    left = round((result["centers"][0] - grid.x[0]) / tiling.spacing)
+    top = round((grid.y[0] - result["centers"][3]) / tiling.spacing)
     for rows in grid.row_blocks():
         first, last = max(rows.start, top), min(rows.stop, top + height)
         if first < last:
@@ -137,22 +137,22 @@ def _pasted(
             )
 
 
-def _thumbnail(result: dict, stem: str, lattice: Lattice) -> Panel:
-    grid = lattice.grid(result["centers"])
+def _thumbnail(result: dict, stem: str, tiling: Tiling) -> Panel:
+    grid = tiling.grid(result["centers"])
     step = picture_step(grid, _THUMBNAIL_PIXELS)
     with _opened(result["folder"] / f"{stem}.nc") as tile:
         values = tile["mean"][step // 2 :: step, step // 2 :: step]
-    return Panel(result["scene"], lattice.picture(values, grid, step))
+    return Panel(result["scene"], tiling.picture(values, grid, step))
 
 
-def _edges(grid: Grid, lattice: Lattice) -> tuple[float, float, float, float]:
-    half = lattice.spacing / 2
+def _edges(grid: Grid, tiling: Tiling) -> tuple[float, float, float, float]:
+    half = tiling.spacing / 2
     return grid.x[0] - half, grid.y[-1] - half, grid.x[-1] + half, grid.y[0] + half
 
 
 def _draw_sheets(folder: Path, summary: dict, sheets: dict[str, list[Panel]], frame: Frame) -> None:
     rasters = [panel.raster for panels in sheets.values() for panel in panels]
-    scale = Scale.spanning(value_label(summary), rasters)
+    scale = ColourScale.spanning(value_label(summary), rasters)
     for name, panels in sheets.items():
         note = f"Predictive mean, {len(panels)} of {len(summary['scenes'])} scenes."
         title = summary["title"] + f": {name}" * (len(sheets) > 1)

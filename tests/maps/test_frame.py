@@ -8,7 +8,7 @@ from matplotlib.image import imread
 
 from msss.geo import fitting_projection
 from msss.maps.frame import Frame, Raster
-from msss.maps.panels import Panel, Scale, draw_maps
+from msss.maps.panels import ColourScale, Panel, draw_maps
 
 BOXES = {
     "conus": (-124, 25, -67, 49),
@@ -55,7 +55,7 @@ def test_maps_need_no_download_and_ignore_the_users_matplotlib_settings(tmp_path
     frame, raster = eastness(BOXES["conus"])
 
     def drawn(name):
-        panels, scale = [Panel(r"$\oops$", raster)], Scale.spanning("$x_$", [raster])
+        panels, scale = [Panel(r"$\oops$", raster)], ColourScale.spanning("$x_$", [raster])
         draw_maps(tmp_path / name, frame, panels, scale, heading="$$")
         return imread(tmp_path / name)
 

@@ -1,3 +1,5 @@
+import threading
+
 import dask
 import numpy as np
 import pandas as pd
@@ -121,3 +123,16 @@ def test_a_strangers_folder_is_not_taken_for_finished_scenes(days):
     (days / "out" / series.FINISHED / "plan.json").write_text("{}")
     with pytest.raises(InputError, match="was not written by msss"):
         run(days, inputs="day*.nc")
+
+
+def test_scenes_too_large_to_share_the_memory_run_in_turn(days, undrawn, monkeypatch):
+    threads, map_model = set(), series.map_model
+
+    def noting_the_thread(*arguments):
+        threads.add(threading.current_thread())
+        return map_model(*arguments)
+
+    monkeypatch.setattr(series, "map_model", noting_the_thread)
+    monkeypatch.setattr(series, "_BYTES_WITHOUT", 10**12)
+    assert not run(days, inputs="day*.nc").failures
+    assert threads == {threading.current_thread()}
