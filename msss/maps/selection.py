@@ -24,8 +24,8 @@ def plot_inclusion(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         if chosen.any():
             ax.barh(rows[chosen], shown["inclusion"][chosen], color=colour, label=f"{sign} effect")
     if "error" in shown:
-        options = {"fmt": "none", "color": "black", "label": "±2 Monte Carlo errors"}
-        ax.errorbar(shown["inclusion"], rows, xerr=2 * shown["error"], **options)
+        margin, label = 2 * shown["error"], "±2 Monte Carlo errors"
+        ax.errorbar(shown["inclusion"], rows, xerr=margin, fmt="none", color="black", label=label)
     ax.axvline(0.5, color="0.2", linewidth=0.8, linestyle="--")
     ax.set_yticks(rows, [shortened(str(name), 32) for name in shown.index], parse_math=False)
     some = f" ({len(shown)} highest of {len(table):,})" if len(table) > len(shown) else ""

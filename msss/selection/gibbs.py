@@ -49,8 +49,9 @@ class Sampler:
         stretch = max(1, 5_000_000 // (n * d * (1 + d // 10)))
         with tqdm(total=n_sweeps, unit="sweep", disable=None, delay=5, leave=False) as bar:
             for first in range(0, n_sweeps, stretch):
-                blocks = zip(self._chains, draws[:, first : first + stretch], strict=True)
-                map_threads(lambda job: _advance(*self._posterior, *job[0], job[1]), blocks)
+                blocks = draws[:, first : first + stretch]
+                jobs = [(*chain, out) for chain, out in zip(self._chains, blocks, strict=True)]
+                map_threads(lambda job: _advance(*self._posterior, *job), jobs)
                 bar.update(min(stretch, n_sweeps - first))
         return draws
 

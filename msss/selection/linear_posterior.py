@@ -94,7 +94,7 @@ class LinearPosterior:
         self, models: np.ndarray, rss: np.ndarray, probabilities: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, float, float]:
         """Return E[β], Cov[β], E[σ²] and E[g/(1+g)] over models given most probable first."""
-        count = 1 + np.count_nonzero(np.cumsum(probabilities[:0:-1]) > _NEGLIGIBLE)
+        count = 1 + int(np.sum(np.cumsum(probabilities[:0:-1]) > _NEGLIGIBLE))
         models, rss, probabilities = models[:count], rss[:count], probabilities[:count]
         u_moments = map_threads(
             lambda part: self.g_prior.u_moments(**self._fits(models[part], rss[part])),

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -56,9 +56,7 @@ def _advance(visits: Iterator[None], done: int, max_iter: int | None) -> int:
     return sum(1 for _ in islice(visits, None if max_iter is None else max_iter - done))
 
 
-def _fit(
-    gram: np.ndarray, cross: np.ndarray, columns: Sequence[int] | np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _fit(gram: np.ndarray, cross: np.ndarray, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Return W with (K'K)⁻¹ = W'W, and WK'y.
 
     These models lie far apart, so a fresh factor costs less than a path of rank-1 updates.
@@ -79,17 +77,17 @@ def _pruned_full_model(gram: np.ndarray, cross: np.ndarray, score: LogPosterior)
     _, pivots, rank, _ = lapack.dpstrf(gram, tol=PIVOT_TOLERANCE)
     if rank > score.n // 2:
         return []
-    columns = pivots[:rank] - 1
+    columns = (pivots[:rank] - 1).tolist()
     path, rss = [], []
-    while len(columns):
+    while columns:
         root, response = _fit(gram, cross, columns)
         path.append(columns)
         rss.append(score.null_rss - response @ response)
         count = max(1, (len(columns) - _PRUNED_SINGLY) // 3)
-        columns = np.delete(columns, np.argsort(_losses(root, response))[:count])
+        columns = np.delete(columns, np.argsort(_losses(root, response))[:count]).tolist()
     if not path:
         return []
-    return [path[score(np.array([len(model) for model in path]), np.array(rss)).argmax()].tolist()]
+    return [path[score(np.array([len(model) for model in path]), np.array(rss)).argmax()]]
 
 
 class _Frontier:

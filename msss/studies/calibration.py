@@ -25,8 +25,12 @@ def run(folder: Path, quick: bool, seeds: int | None) -> str:
         ["r, with even prior odds", f"log10 C, with r = {PUBLISHED_R}"],
     )
     log_s = {effect: _simulated_log_s(effect, seeds, tests) for effect in (0.0, EFFECT)}
-    pairs = {"ours, even odds": (flat.r, None), "published, even odds": (FLAT_R, None)}
-    pairs |= {"ours, joint": joint, "published, joint": (PUBLISHED_R, PUBLISHED_LOG10_C)}
+    pairs: dict[str, tuple[float, float | None]] = {
+        "ours, even odds": (flat.r, None),
+        "published, even odds": (FLAT_R, None),
+        "ours, joint": joint,
+        "published, joint": (PUBLISHED_R, PUBLISHED_LOG10_C),
+    }
     rates = pd.DataFrame({name: _rates(*pair, log_s) for name, pair in pairs.items()}).T
     rates.to_csv(folder / "results.csv", index_label="calibration")
 
@@ -73,5 +77,5 @@ def _rates(r: float, log10_c: float | None, log_s: dict[float, np.ndarray]) -> d
     for name, effect in (("false positives", 0.0), ("power", EFFECT)):
         log_bayes_factors = prior.log_bayes_factor(n=N0, q=1, p=1, log_s=log_s[effect])
         rates[name, "exact"] = priors.power(N0, r, log10_c, effect=effect)
-        rates[name, "simulated"] = np.mean(log_bayes_factors > log_odds)
+        rates[name, "simulated"] = float(np.mean(log_bayes_factors > log_odds))
     return rates

@@ -16,7 +16,7 @@ from msss.studies.tables import cases
 SAMPLE_SIZES = (25, 100, 500, 1000, 10_000)
 CORRELATIONS = (0.0, 0.75)
 # Coefficients, the intercept first.
-TRUTHS = {
+TRUTHS: dict[str, dict[str, tuple[float, ...]]] = {
     "binomial": {
         "null": (0.1, 0, 0, 0, 0, 0),
         "sparse": (0.1, 0.7, 0, 0, 0, 0),
@@ -83,8 +83,8 @@ def _replicate(seed: int, n: int, family: str, truth: str, correlation: float) -
     case = {"family": family, "truth": truth, "correlation": correlation, "n": n, "seed": seed}
 
     def fit(variant: tuple[str, str]) -> dict:
-        sweeps = {"n_chains": 1, "n_warmup": 50, "n_draws": 200 if n > 1000 else 500}
-        model = GLMSelector(family, *variant, "uniform", random_state=seed, **sweeps).fit(X, y)
+        model = GLMSelector(family, *variant, "uniform", n_chains=1, random_state=seed)
+        model.set_params(n_warmup=50, n_draws=200 if n > 1000 else 500).fit(X, y)
         probability = model.model_probabilities_ @ (model.models_ == true_model).all(axis=1)
         return case | {"variant": ", ".join(variant), "probability": probability}
 

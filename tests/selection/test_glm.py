@@ -53,6 +53,18 @@ def test_logistic_matches_the_exact_sum_for_two_groups(variant, groups):
     assert fit_groups("binomial", *variant, groups) == pytest.approx(exact, abs=0.012)
 
 
+def test_hyper_delta_never_rules_out_a_useless_column():
+    samples = [[[0, 1] * (n // 4)] * 2 for n in (20, 320)]
+    fixed, hyper = (
+        [exact_glm.inclusion("binomial", "cr-pep", delta, groups) for groups in samples]
+        for delta in ("fixed", "hyper")
+    )
+    assert fixed[1] < fixed[0] / 2.5 and hyper[1] == pytest.approx(hyper[0], abs=0.02)
+    assert fit_groups("binomial", "cr-pep", "hyper", samples[1]) == pytest.approx(
+        hyper[1], abs=0.012
+    )
+
+
 @inflates
 @pytest.mark.parametrize("variant", COUNTS)
 @pytest.mark.parametrize("groups", [([0, 1], [2, 3]), ([0, 1, 0, 2, 1], [2, 1, 1, 3, 0, 4])])
