@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
@@ -81,6 +82,24 @@ def map_slices(function: Callable[[slice], Result], length: int, step: int) -> l
     """Apply `function` to consecutive slices of a range, like `map_threads`."""
     starts = range(0, length, step)
     return map_threads(function, (slice(start, min(start + step, length)) for start in starts))
+
+
+def share(job: Callable[[], None]) -> Callable[[], None]:
+    """Start a job on another thread, and return the function that joins in and then waits for it.
+
+    The job must take its steps from a queue, so that two threads can run it at once.
+    """
+    if _scheduler.get() == "synchronous":
+        return job
+    pool = ThreadPoolExecutor(1)
+    other = pool.submit(job)
+    pool.shutdown(wait=False)
+
+    def finish() -> None:
+        job()
+        other.result()
+
+    return finish
 
 
 @cache

@@ -17,7 +17,7 @@ from msss.kernels.lattice import Lattice, knot_keys, split_keys
 from msss.kernels.points import Chunks, Points
 
 # A level with at most this many knots is summed whole; finer ones go by groups of this many.
-_WHOLE_LEVEL = {1: 1 << 12, 2: 1 << 15}
+_WHOLE_LEVEL = {1: 1 << 12, 2: 1 << 16}
 _GROUP = 256
 # Lazy chunks are read again on every pass, so a pass fetches up to this many knots ahead.
 _KNOTS_A_PASS = 30_000

@@ -6,7 +6,9 @@ from scipy import linalg, special
 from msss import parallel
 from msss.compiled import kernel
 from msss.trees.posterior import RSS_FLOOR, LogPosterior
-from msss.trees.regression import ROWS_A_TASK, Regression
+from msss.trees.regression import Regression
+
+_ROWS_A_TASK = 256
 
 
 class ModelAverage:
@@ -47,13 +49,15 @@ class ModelAverage:
         shared, varying = regression.members, selected[counts < len(models)]
         self.columns = np.append(shared, varying)
         self.included = np.ones((len(models), len(self.columns)), bool)
-        self.included[:, len(shared) :] = [np.isin(varying, model) for model in models]
+        self.included[:, len(shared) :] = [
+            np.isin(varying, model, kind="table") for model in models
+        ]
 
-        self._inverse = regression.inverse()
+        self._inverse = regression.inverse.dense()
         self._null = regression.dense_gram(fixed), regression.cross[fixed]
         entries = regression.entries(varying, self.columns)
         border = entries[:, : len(shared)]
-        solved = regression.solve(np.column_stack([border.T, regression.cross[shared]]))
+        solved = regression.solve(np.vstack([border, regression.cross[shared]])).T
         self._slopes, self._shared_fit = solved[:, :-1], solved[:, -1]
         schur = entries[:, len(shared) :] - border @ self._slopes
         cross = regression.cross[varying] - border @ self._shared_fit
@@ -127,7 +131,7 @@ class ModelAverage:
             low_rank = roots[rows] @ roots[rows.start :].T
             _pack_sum(low_rank, scale, self._inverse, order, rows.start, packed)
 
-        parallel.map_slices(pack, size, ROWS_A_TASK)
+        parallel.map_slices(pack, size, _ROWS_A_TASK)
         return mean[order], packed, float(self.weights @ noise)
 
 

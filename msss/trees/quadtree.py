@@ -92,7 +92,7 @@ class Quadtree(Space):
                 continue
             block, correlation = fit.conditional(chain, len(chain))
             floors = PIVOT_TOLERANCE * fit.diagonal[chain]
-            gain, used = updates.joint_gain(block[0], correlation, floors)
+            gain, used = updates.joint_gain(block[0], correlation, floors, len(chain))
             sizes = self.n_selected + np.array([0, len(chain)])
             now, then = score(sizes, fit.rss - np.array([0.0, gain]))
             if then > now and used.bit_count() == len(chain):

@@ -1,19 +1,18 @@
 """A least-squares fit that knows what adding or dropping any column would do, from Gram entries."""
 
-from functools import partial
-
 import numpy as np
 from scipy import linalg
 
 from msss import parallel
 from msss.trees import updates
+from msss.trees.inverse import Inverse, explained_blocks
 from msss.trees.updates import BLOCK, PIVOT_TOLERANCE, SparseRows
 
-_DRIFT_TOLERANCE = 1e-8
-_MAX_PENDING = 96
-_OPENED_AT_ONCE, _SOLVED_A_TASK = 256, 64
-# Rows of a dense inverse that one thread works on.
-ROWS_A_TASK = 512
+# A direction is orthogonal to the columns that stay. Once in so many moves that is checked.
+_DRIFT_TOLERANCE, _CHECK_EVERY = 1e-8, 4
+# A solution whose relative residual is under this needs no refinement.
+_SOLVED = 1e-10
+_OPENED_AT_ONCE = 256
 
 
 def padded(array: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
@@ -54,7 +53,7 @@ class Regression:
     def __init__(self, total: float, family_size: int) -> None:
         self.total = self.rss = total
         self.family_size = family_size
-        self.n_columns = self.size = self._n_pending = 0
+        self.n_columns = self._n_moves = 0
         spans, links = np.zeros((0, 4), np.int64), np.zeros((0, 2), np.uint32)
         self.gram, self._n_entries = (
             SparseRows(spans, np.zeros(0, np.uint32), np.zeros(0), links),
@@ -65,14 +64,24 @@ class Regression:
         self.slot, self.is_open = np.zeros(0, np.int64), np.zeros(0, bool)
         self.residual_gram = np.zeros((0, family_size, family_size))
         self.inverse_gram = np.zeros((0, family_size, family_size))
-        self._members = np.zeros(0, np.int64)
-        self._base, self._pending = np.zeros((0, 0)), np.zeros((_MAX_PENDING, 0))
-        self._scales = np.zeros(_MAX_PENDING)
+        self._members, self._defined = np.zeros((2, 0), np.int64)
+        self.inverse = Inverse()
+
+    @property
+    def size(self) -> int:
+        """The number of columns in the model."""
+        return self.inverse.size
 
     @property
     def members(self) -> np.ndarray:
-        """The columns in the model."""
+        """The columns in the model, by slot."""
         return self._members[: self.size]
+
+    @property
+    def tracked(self) -> tuple:
+        """What is kept up to date, as the kernels of `updates` take it."""
+        blocks = self.residual_gram, self.inverse_gram
+        return self.correlation, self.coefficient, *blocks, tuple(range(self.family_size))
 
     def columns_of(self, families: np.ndarray) -> np.ndarray:
         """Return the columns of families, in one flat array."""
@@ -108,6 +117,7 @@ class Regression:
         entries = columns, counts, partners, values
         updates.append_rows(self.gram, self._n_entries, *entries, self.diagonal)
         self.cross[columns], self._n_entries = cross, stop
+        self._defined = np.append(self._defined, columns)
 
     def define_dense(self, cross: np.ndarray, gram: np.ndarray) -> None:
         """Record the first columns from their whole Gram matrix."""
@@ -129,7 +139,7 @@ class Regression:
         entries = updates.entries_with(self.gram, columns, self.slot, self.size)
         n_groups = len(columns) // group
         raw = self.dense_gram(columns).reshape(n_groups, group, n_groups, group)
-        explained = updates.explained_blocks(entries, group, *self._inverse())
+        explained = explained_blocks(entries, group, *self.inverse.parts())
         fitted = np.einsum("ij,j->i", entries, self.coefficient[self.members])
         return np.einsum("iaib->iab", raw) - explained, self.cross[columns] - fitted
 
@@ -165,8 +175,7 @@ class Regression:
         members = self.members
         factor = linalg.cho_factor(self.dense_gram(members))
         inverse = linalg.cho_solve(factor, np.eye(self.size))
-        self._base[: self.size, : self.size] = (inverse + inverse.T) / 2
-        self._pending[:], self._n_pending = 0.0, 0
+        self.inverse.replace((inverse + inverse.T) / 2)
         self.coefficient[:], self.inverse_gram[:] = 0.0, 0.0
         self.coefficient[members] = linalg.cho_solve(factor, self.cross[members])
         self.rss = self.total - self.coefficient[members] @ self.cross[members]
@@ -175,79 +184,58 @@ class Regression:
         self.inverse_gram[family[a], member[a], member[b]] = inverse[a, b]
         self.open(np.flatnonzero(self.is_open))
 
-    def inverse(self) -> np.ndarray:
-        """Return the inverse of the members' Gram matrix, as a view."""
-        if self._n_pending:
-            apply = partial(updates.apply_pending, *self._inverse(), self.size)
-            parallel.map_slices(lambda rows: apply(rows.start, rows.stop), self.size, ROWS_A_TASK)
-        self._pending[:], self._n_pending = 0.0, 0
-        return self._base[: self.size, : self.size]
-
     def solve(self, right: np.ndarray) -> np.ndarray:
-        """Solve the members' Gram matrix for columns of `right`, refining away any drift."""
-        inverse, members = self.inverse(), self.members
-        solution = np.empty_like(right)
+        """Solve the members' Gram matrix for rows of `right`, refining away any drift."""
+        inverse, members, inside = self.inverse.dense(), self.members, self.slot >= 0
+        lengths = np.sqrt(self.diagonal[members])
 
-        def solve_some(some: slice) -> None:
-            first = inverse @ right[:, some]
-            residual = right[:, some].copy()
-            for at in range(0, first.shape[1], BLOCK):
-                part, vectors = first[:, at : at + BLOCK], np.zeros((self.n_columns, BLOCK))
-                vectors[members, : part.shape[1]] = part
-                products = updates.multiply(self.gram, self.is_open, self.family_size, vectors)
-                residual[:, at : at + BLOCK] -= products[members, : part.shape[1]]
-            solution[:, some] = first + inverse @ residual
+        def solve_some(some: slice) -> np.ndarray:
+            wanted = right[some]
+            solution = self.inverse.times(np.pad(wanted, ((0, BLOCK - len(wanted)), (0, 0))))
+            vectors = updates.by_column(solution, members, self.n_columns)
+            residual = wanted - self._times_gram(vectors, inside)[members, : len(wanted)].T
+            errors, sizes = (abs(part / lengths).max(axis=1) for part in (residual, wanted))
+            exact = np.all(errors <= _SOLVED * sizes)
+            return solution[: len(wanted)] + (0 if exact else residual @ inverse)
 
-        parallel.map_slices(solve_some, right.shape[1], _SOLVED_A_TASK)
-        return solution
+        return np.vstack(parallel.map_slices(solve_some, len(right), BLOCK))
 
-    def _inverse(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._base, self._pending, self._scales[: self._n_pending]
+    def _times_gram(self, vectors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        rows = self._defined, self.is_open, self.family_size, wanted
+        return updates.multiply(self.gram, *rows, vectors)
 
     def _toggle_block(self, columns: np.ndarray) -> None:
-        self._make_room()
-        directions, scales = np.zeros((self.n_columns, BLOCK)), np.zeros(BLOCK)
-        for step, column in enumerate(columns.tolist()):
-            model = self.slot, self.members, self.diagonal[column], *self._inverse()
-            scales[step] = updates.direction_of(self.gram, column, *model, directions[:, step])
-            self._scales[self._n_pending] = scales[step]
-            self._n_pending += 1
-            if self.slot[column] >= 0:
-                self._release(self.slot[column])
-            else:
-                self.slot[column], self._members[self.size] = self.size, column
-                self.size += 1
-
-        products = updates.multiply(self.gram, self.is_open, self.family_size, directions)
-        tracked = self.correlation, self.coefficient, self.residual_gram, self.inverse_gram
-        self.rss -= updates.update_families(
-            columns, scales, directions, products, self.is_open, *tracked
+        leaves = self.slot[columns] >= 0
+        entering, size = columns[~leaves], self.size + len(columns) - np.count_nonzero(leaves)
+        self._members = padded(self._members, size)
+        self._members[self.size : size] = entering
+        self.slot[entering] = np.arange(self.size, size)
+        slots, vectors = self.slot[columns], np.zeros((BLOCK, size))
+        vectors[: len(columns)][~leaves] = updates.entries_with(
+            self.gram, entering, self.slot, size
         )
-        # A direction is orthogonal to every column that stayed; what is left over is drift.
-        drift = updates.largest_drift(self.members, columns, products, self.diagonal)
-        if drift * abs(scales[0]) > _DRIFT_TOLERANCE**2:
-            self.refactor()
+        vectors[np.flatnonzero(leaves), slots[leaves]] = 1.0
+        by_slot, scales = self.inverse.update(vectors, slots)
+        directions = updates.by_column(by_slot, self.members, self.n_columns)
+        for column in columns[leaves]:
+            self._release(column)
 
-    def _release(self, slot: int) -> None:
-        """Move the last member into a slot whose column has left."""
-        last, base, pending = self.size - 1, self._base, self._pending
-        leaving, moved = self._members[slot], self._members[last]
-        base[slot, : self.size] = base[last, : self.size]
-        base[: self.size, slot] = base[: self.size, last]
-        pending[:, slot] = pending[:, last]
-        base[last, : self.size] = base[: self.size, last] = pending[:, last] = 0.0
+        self._n_moves += 1
+        checks = self._n_moves % _CHECK_EVERY == 0
+        wanted = np.ones(len(self.slot), bool) if checks else self.slot < 0
+        wanted[columns] = True
+        products = self._times_gram(directions, wanted)
+        self.rss -= updates.update_families(
+            columns, scales, directions, products, self.is_open, *self.tracked
+        )
+        if checks:
+            products[columns] = 0.0
+            drift = products[self.members, 0] ** 2 * abs(scales[0]) / self.diagonal[self.members]
+            if drift.max(initial=0.0) > _DRIFT_TOLERANCE**2:
+                self.refactor()
+
+    def _release(self, column: int) -> None:
+        slot, moved = self.slot[column], self.members[-1]
+        self.inverse.release(slot)
         self._members[slot], self.slot[moved] = moved, slot
-        self.slot[leaving] = -1
-        self.size = last
-
-    def _make_room(self) -> None:
-        size = self.size
-        full = size + BLOCK > len(self._base)
-        if self._n_pending + BLOCK > _MAX_PENDING or full:
-            self.inverse()
-        if full:
-            self._members = padded(self._members, size + 64)
-            room = len(self._members)
-            base = np.zeros((room, room))
-            base[:size, :size] = self._base[:size, :size]
-            self._base, self._pending = base, np.zeros((_MAX_PENDING, room))
+        self.slot[column] = -1

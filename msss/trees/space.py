@@ -65,8 +65,7 @@ class Space:
         """
         fit = self.regression
         shape = fit.members, fit.slot, self.parent, fit.is_open[: self.n_families], self.selectable
-        tracked = fit.correlation, fit.coefficient, fit.residual_gram, fit.inverse_gram
-        gains, moves = updates.list_moves(*shape, fit.diagonal, *tracked)
+        gains, moves = updates.list_moves(*shape, fit.diagonal, *fit.tracked)
         return fit.rss - gains, moves
 
     def columns_moved(self, family: int, mask: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Compiled steps of a least-squares fit that gains and loses columns.
 
-The Gram matrix G is a `SparseRows`. H is the inverse of its part in the model, indexed by slot,
-and stands as ``base + pending' diag(scales) pending`` so that updates can wait for one BLAS-3 call.
+The Gram matrix G is a `SparseRows`, and H is the inverse of its part in the model. Kernels take a
+family's size as the length of a tuple, which makes it a constant and so unrolls their loops.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,6 @@ import numpy as np
 
 from msss.compiled import kernel, simd_kernel
 from msss.kernels import lanes
-from msss.kernels.blas import PLAIN, TRANSPOSED, dgemm
 
 # Columns that share one pass over G. `multiply` and `update_families` are unrolled for this number.
 BLOCK = lanes.LANES
@@ -76,123 +75,41 @@ def entries_with(gram: SparseRows, rows: np.ndarray, position: np.ndarray, size:
     return out
 
 
-@simd_kernel
-def explained_blocks(
-    entries: np.ndarray, group: int, base: np.ndarray, pending: np.ndarray, scales: np.ndarray
+@kernel
+def multiply(
+    gram: SparseRows,
+    rows: np.ndarray,
+    is_open: np.ndarray,
+    group: int,
+    wanted: np.ndarray,
+    vectors: np.ndarray,
 ) -> np.ndarray:
-    """Return g H g' for each `group` consecutive rows g of `entries`, which are mostly zero."""
-    n_groups, size = len(entries) // group, entries.shape[1]
-    blocks = np.zeros((n_groups, group, group))
-    used, total = np.empty(size, np.uint32), np.empty(size)
-    dense, gathered, products = np.empty((group, size)), np.empty(size), np.empty(group)
-    for block in range(n_groups):
-        for slot in range(size):
-            total[slot] = 0.0
-        for a in range(block * group, (block + 1) * group):
-            for slot in range(size):
-                total[slot] += abs(entries[a, slot])
-        count = 0
-        for slot in range(size):
-            if total[slot] != 0.0:
-                used[count] = slot
-                for a in range(group):
-                    dense[a, count] = entries[block * group + a, slot]
-                count += 1
-        for i in range(count + len(scales)):
-            source = base[used[i]] if i < count else pending[i - count]
-            for j in range(count):
-                gathered[j] = source[used[j]]
-            for a in range(group):
-                product = 0.0
-                for j in range(count):
-                    product += gathered[j] * dense[a, j]
-                products[a] = product
-            for a in range(group):
-                left = dense[a, i] if i < count else scales[i - count] * products[a]
-                for b in range(group):
-                    blocks[block, a, b] += left * products[b]
-    return blocks
+    """Return G @ `vectors`, (columns, BLOCK), in the `wanted` rows of open families, or else 0.
 
-
-@simd_kernel
-def times_inverse(
-    vector: np.ndarray, base: np.ndarray, pending: np.ndarray, scales: np.ndarray
-) -> np.ndarray:
-    """Return H @ `vector`, reading only the rows of H where `vector` is not zero."""
-    size = len(vector)
-    out, weights = np.zeros(size), np.zeros(len(scales))
-    for slot in range(size):
-        factor = vector[slot]
-        if factor != 0.0:
-            for j in range(size):
-                out[j] += factor * base[slot, j]
-            for k in range(len(scales)):
-                weights[k] += factor * pending[k, slot]
-    for k in range(len(scales)):
-        factor = weights[k] * scales[k]
-        for j in range(size):
-            out[j] += factor * pending[k, j]
+    Memory is the bottleneck, so `rows` lists the defined rows in the order in which they lie.
+    """
+    spans, index, value, _ = gram
+    out = np.zeros((len(vectors), BLOCK))
+    for row in rows:
+        if not is_open[np.uint32(row) // np.uint32(group)]:
+            continue
+        if wanted[row]:
+            lanes.gather(index, value, vectors, out, row, spans[row, 0], spans[row, 2])
+        if vectors[row, 0] or vectors[row, 1] or vectors[row, 2] or vectors[row, 3]:
+            lanes.scatter(index, value, vectors, out, row, spans[row, 0], spans[row, 1])
+    for row in rows:
+        if not wanted[row]:
+            out[row, 0] = out[row, 1] = out[row, 2] = out[row, 3] = 0.0
     return out
 
 
-@simd_kernel
-def direction_of(
-    gram: SparseRows,
-    column: int,
-    slot: np.ndarray,
-    members: np.ndarray,
-    diagonal: float,
-    base: np.ndarray,
-    pending: np.ndarray,
-    scales: np.ndarray,
-    directions: np.ndarray,
-) -> float:
-    """Return the scale by which H gains scale w w' when a column enters or leaves.
-
-    Write w by slot into the next pending row, and by column into `directions`.
-    """
-    size, enters = len(members), slot[column] < 0
-    if enters:
-        vector = entries_with(gram, np.full(1, column), slot, size)[0]
-        pending[len(scales), size] = directions[column] = 1.0
-    else:
-        vector = np.zeros(size)
-        vector[slot[column]] = 1.0
-    product, explained = times_inverse(vector, base, pending, scales), 0.0
-    for j in range(size):
-        explained += vector[j] * product[j]
-    sign = -1.0 if enters else 1.0
-    for j in range(size):
-        pending[len(scales), j] = directions[members[j]] = sign * product[j]
-    return 1.0 / (diagonal - explained) if enters else -1.0 / explained
-
-
-@simd_kernel
-def apply_pending(
-    base: np.ndarray, pending: np.ndarray, scales: np.ndarray, size: int, first: int, stop: int
-) -> None:
-    """Add the waiting updates to some rows of `base`."""
-    count = stop - first
-    scaled = np.empty((len(scales), count))
-    for k in range(len(scales)):
-        for j in range(count):
-            scaled[k, j] = scales[k] * pending[k, first + j]
-    shape, stride = (PLAIN, TRANSPOSED, size, count, len(scales)), len(base)
-    dgemm((*shape, 1.0, pending, stride, scaled, count, 1.0, base[first], stride))
-
-
 @kernel
-def multiply(gram: SparseRows, is_open: np.ndarray, group: int, vectors: np.ndarray) -> np.ndarray:
-    """Return G @ `vectors`, (columns, BLOCK), right in the rows of open families."""
-    spans, index, value, _ = gram
-    out = np.zeros((len(vectors), BLOCK))
-    for family in range(len(vectors) // group):
-        if not is_open[family]:
-            continue
-        for row in range(family * group, (family + 1) * group):
-            lanes.gather(index, value, vectors, out, row, spans[row, 0], spans[row, 2])
-            if vectors[row, 0] or vectors[row, 1] or vectors[row, 2] or vectors[row, 3]:
-                lanes.scatter(index, value, vectors, out, row, spans[row, 0], spans[row, 1])
+def by_column(rows: np.ndarray, members: np.ndarray, n_columns: int) -> np.ndarray:
+    """Turn up to BLOCK rows, indexed by slot, into the (columns, BLOCK) that `multiply` takes."""
+    out = np.zeros((n_columns, BLOCK))
+    for slot in range(len(members)):
+        for lane in range(len(rows)):
+            out[members[slot], lane] = rows[lane, slot]
     return out
 
 
@@ -207,13 +124,14 @@ def update_families(
     coefficient: np.ndarray,
     residual_gram: np.ndarray,
     inverse_gram: np.ndarray,
+    family_range: tuple,
 ) -> float:
     """Carry each open family through H += scale w w', once a column. Return the fall in RSS.
 
     `directions` holds each w and `products` each G w. A positive scale adds the column.
     Only the upper triangles of the families' blocks are kept.
     """
-    group, gain, sizes = residual_gram.shape[1], 0.0, np.zeros(BLOCK)
+    group, gain, sizes = len(family_range), 0.0, np.zeros(BLOCK)
     for step in range(len(columns)):
         adds, column = scales[step] > 0.0, columns[step]
         sizes[step] = correlation[column] if adds else coefficient[column]
@@ -247,35 +165,24 @@ def update_families(
     return gain
 
 
-@kernel
-def largest_drift(
-    members: np.ndarray, moved: np.ndarray, products: np.ndarray, diagonal: np.ndarray
-) -> float:
-    """Return the largest squared product of the first direction with a unit column that stayed."""
-    largest = 0.0
-    for column in members:
-        drift = products[column, 0] ** 2 / diagonal[column]
-        if drift > largest and column not in moved:
-            largest = drift
-    return largest
-
-
 @simd_kernel
-def joint_gain(block: np.ndarray, vector: np.ndarray, floors: np.ndarray) -> tuple[float, int]:
+def joint_gain(
+    block: np.ndarray, vector: np.ndarray, floors: np.ndarray, size: int
+) -> tuple[float, int]:
     """Return v' B⁻¹ v and a bit mask of the rows used, skipping pivots at or under `floors`.
 
     Overwrites `block` and `vector`.
     """
     gain, mask = 0.0, 0
-    for a in range(len(floors)):
+    for a in range(size):
         if not block[a, a] > floors[a]:
             continue
         mask |= 1 << a
         gain += vector[a] ** 2 / block[a, a]
-        for b in range(a + 1, len(floors)):
+        for b in range(a + 1, size):
             factor = block[a, b] / block[a, a]
             vector[b] -= factor * vector[a]
-            for c in range(b, len(floors)):
+            for c in range(b, size):
                 block[b, c] -= factor * block[a, c]
     return gain, mask
 
@@ -292,9 +199,10 @@ def list_moves(
     coefficient: np.ndarray,
     residual_gram: np.ndarray,
     inverse_gram: np.ndarray,
+    family_range: tuple,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each move's fall in RSS, and its family, member mask and change in size, (3, m)."""
-    group = residual_gram.shape[1]
+    group = len(family_range)
     # The spare last entry takes the -1 of families without a parent.
     has_children = np.zeros(len(slot) + 1, np.bool_)
     for column in members:
@@ -330,7 +238,7 @@ def list_moves(
                 vector[a] = sizes[family * group + a]
                 for b in range(a, group):
                     block[a, b] = blocks[family, a, b]
-            gain, mask = joint_gain(block, vector, limits)
+            gain, mask = joint_gain(block, vector, limits, group)
             n_moved = 0
             for a in range(group):
                 n_moved += (mask >> a) & 1
