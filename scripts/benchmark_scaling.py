@@ -29,7 +29,7 @@ CHUNK = 500_000
 def chunk_of(start: int, stop: int, n: int) -> np.ndarray:
     """Return some pixels, row by row, of a square image of n pixels, as x, y and value."""
     side = math.isqrt(n - 1) + 1
-    y, x = np.divmod(np.arange(start, stop), side) * np.float64(10 / side)
+    y, x = np.multiply(np.divmod(np.arange(start, stop), side), 10 / side)
     ripple = np.sin(6 * x) * np.sin(5 * y) * np.exp(-((x - 7) ** 2 + (y - 3) ** 2) / 4)
     field = 3 * np.sin(x) * np.cos(0.7 * y) + 2 * ripple
     return np.column_stack([x, y, field + np.random.default_rng(start).standard_normal(len(x))])

@@ -5,7 +5,7 @@ the response, and then, for each level from the roots to its own, its products w
 that level's knots. The layout depends on the knot alone, so rows from different chunks add up.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -20,8 +20,11 @@ from msss.kernels.points import Chunks, Points
 _WHOLE_LEVEL = {1: 1 << 12, 2: 1 << 16}
 _GROUP = 256
 # Lazy chunks are read again on every pass, so a pass fetches up to this many knots ahead.
-_KNOTS_A_PASS = 30_000
+_KNOTS_A_PASS = 60_000
 _POINTS_A_TASK = 1 << 15
+
+# For each request, which of its knots have points in some chunks, and their rows.
+Partial = list[tuple[np.ndarray, np.ndarray]]
 
 
 def gram_rows(points: Points, lattice: Lattice, keys: np.ndarray) -> np.ndarray:
@@ -66,17 +69,21 @@ def gram_rows(points: Points, lattice: Lattice, keys: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _rows_by_level(lattice: Lattice, requests: list[np.ndarray], points: Points) -> list:
-    return [gram_rows(points, lattice, keys) for keys in requests]
-
-
-def _rows_in_task(lattice: Lattice, requests: list[np.ndarray], points: Points) -> list:
+def _rows_with_points(lattice: Lattice, requests: list[np.ndarray], points: Points) -> Partial:
     with parallel.serial():
-        return _rows_by_level(lattice, requests, points)
+        blocks = (gram_rows(points, lattice, keys) for keys in requests)
+        return [(np.flatnonzero(block[:, 0]), block[block[:, 0] > 0]) for block in blocks]
 
 
-def _add_lists(left: list, right: list) -> list:
-    return [a + b for a, b in zip(left, right, strict=True)]
+def _add_partials(left: Partial, right: Partial) -> Partial:
+    sums = []
+    for (left_at, left_rows), (right_at, right_rows) in zip(left, right, strict=True):
+        at = np.union1d(left_at, right_at)
+        rows = np.zeros((len(at), left_rows.shape[1]))
+        rows[at.searchsorted(left_at)] = left_rows
+        rows[at.searchsorted(right_at)] += right_rows
+        sums.append((at, rows))
+    return sums
 
 
 class GramStore:
@@ -92,7 +99,6 @@ class GramStore:
 
     def __init__(self, chunks: Chunks, lattice: Lattice, n_levels: int) -> None:
         self.chunks, self.lattice, self.n_levels = chunks, lattice, n_levels
-        self.passes = 0
         self._rows: dict[int, np.ndarray] = {}
 
     def rows(self, keys: np.ndarray, likely: Callable[[], np.ndarray]) -> list[np.ndarray]:
@@ -110,11 +116,18 @@ class GramStore:
         extra = self._ahead(missing, likely()) if self.chunks.lazy else self._around(missing)
         keys = np.union1d(missing, self._unknown(extra))
         requests = np.split(keys, np.flatnonzero(np.diff(split_keys(keys)[0])) + 1)
-        sum_chunk = _rows_in_task if self.chunks.lazy else _rows_by_level
-        blocks = self.chunks.reduce(partial(sum_chunk, self.lattice, requests), _add_lists)
-        for request, block in zip(requests, blocks, strict=True):
+        for request, block in zip(requests, self._sum(requests), strict=True):
             self._rows.update(zip(request.tolist(), block, strict=True))
-        self.passes += 1
+
+    def _sum(self, requests: list[np.ndarray]) -> Iterator[np.ndarray]:
+        if not self.chunks.lazy:
+            yield from (gram_rows(self.chunks.pieces[0], self.lattice, keys) for keys in requests)
+            return
+        sums = self.chunks.reduce(partial(_rows_with_points, self.lattice, requests), _add_partials)
+        for request, (at, rows) in zip(requests, sums, strict=True):
+            block = np.zeros((len(request), rows.shape[1]))
+            block[at] = rows
+            yield block
 
     def _unknown(self, keys: np.ndarray) -> np.ndarray:
         return np.array([key for key in keys.tolist() if key not in self._rows], np.int64)

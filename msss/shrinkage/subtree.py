@@ -188,7 +188,8 @@ class Subtree:
         self.points, self.profile = points, layout.lattice.profile
 
     def __sizeof__(self) -> int:
-        return sum(80 * leaf.size for leaf in self.leaves) + self.points.__sizeof__()
+        share = sum(stop - start for start, stop in self.spans) / len(self.points)
+        return sum(80 * leaf.size for leaf in self.leaves) + int(share * self.points.__sizeof__())
 
     def grams(self, weights: np.ndarray) -> Iterator[np.ndarray]:
         """Yield each leaf's packed Gram matrix."""
