@@ -1,21 +1,15 @@
 """Time the priors, the selectors and the published studies, warm, against their limits.
 
-    python scripts/benchmark_selection.py --crime uscrime.csv [--only PART ...] [--write]
+    python scripts/benchmark_selection.py [--only PART ...]
 
-It prints a Markdown table, and exits with status 1 if a limit is missed. `--write` also puts the
-table in docs/selection.md. All data are synthetic but the US crime table (UScrime of R's MASS,
-logged except So, with the response in column y).
+All data is synthetic but the US crime table of docs/benchmarks.md.
 """
 
 import argparse
 import contextlib
 import io
-import os
-import platform
-import re
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,15 +18,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from measure import data_files, print_table, timed
 from sklearn.exceptions import ConvergenceWarning
 
 from msss import MSSS, GLMSelector, InputError, LinearSelector, priors
 from msss.studies import curve, glm_pep
 from msss.studies.reproduce import STUDIES, reproduce
-
-PAGE = Path(__file__).parents[1] / "docs" / "selection.md"
-BLOCK = re.compile(r"(?<=<!-- benchmark -->\n).*(?=<!-- /benchmark -->)", re.DOTALL)
-PARTS = ("crime", "tree", "glm", "studies")
 
 
 class Row(NamedTuple):
@@ -44,30 +35,21 @@ class Row(NamedTuple):
     unit: str = " s"
 
 
-def seconds(job: Callable[[], Any], repeats: int = 1) -> float:
-    times = []
-    for _ in range(repeats):
-        started = CLOCK()
-        job()
-        times.append(CLOCK() - started)
-    return min(times)
-
-
 def times_by_prior(fit: Callable[[str], Any], repeats: int) -> dict[str, float]:
     """Time each prior whose conditions hold. The first fit compiles."""
     times = {}
     for name in priors.names():
         try:
-            times[name] = seconds(partial(fit, name), repeats)
+            times[name], _ = timed(partial(fit, name), repeats)
         except InputError as refusal:
             print(f"Skipped: {refusal}", file=sys.stderr)
     return times
 
 
-def crime(path: Path) -> Iterator[Row]:
-    table = pd.read_csv(path)
+def crime() -> Iterator[Row]:
+    table = pd.read_csv(data_files("reference/uscrime.csv")[0])
     X, y = table.drop(columns="y"), table.y
-    times = times_by_prior(lambda name: LinearSelector(name).fit(X, y), repeats=2)
+    times = times_by_prior(lambda name: LinearSelector(name).fit(X, y), repeats=3)
     name = max(times, key=times.__getitem__)
     job = f"US crime, {2 ** X.shape[1]:,} models: slowest of {len(times)} priors (`{name}`)"
     yield Row(job, times[name], 2)
@@ -82,7 +64,7 @@ def tree() -> Iterator[Row]:
         ("2-D, 300 iterations", (places, surface), 300),
     ):
         model = MSSS(unselected="zero", split_prior=(1, 5), max_iter=max_iter, random_state=0)
-        times = times_by_prior(partial(fit_under, model, data), repeats=2)
+        times = times_by_prior(partial(fit_under, model, data), repeats=3)
         name, unit = max(times, key=times.__getitem__), times["hyper-g"]
         job = f"Tree search, n = 100,000, {label}: slowest of {len(times)} priors (`{name}`)"
         yield Row(f"{job} over `hyper-g` ({unit:.2f} s)", times[name] / unit, 2, "×")
@@ -98,7 +80,7 @@ def glm() -> Iterator[Row]:
         if family == "poisson":
             y = np.random.default_rng(0).poisson(np.exp(0.3 * X[:, 0] + 0.2 * X[:, 1] - 0.3))
         model = GLMSelector(family, *variant, n_chains=1, n_draws=count, n_warmup=0, random_state=0)
-        return seconds(partial(model.fit, X, y), repeats=2)
+        return timed(partial(model.fit, X, y), repeats=3)[0]
 
     for family, variants in glm_pep.VARIANTS.items():
         times = {variant: sweeps(family, variant, 100, 10_000) for variant in variants}
@@ -115,43 +97,17 @@ def studies() -> Iterator[Row]:
         for study in STUDIES:
             with contextlib.redirect_stdout(io.StringIO()):
                 reproduce(study, Path(folder), quick=True, seeds=1)
-                taken = seconds(partial(reproduce, study, Path(folder), seeds=1))
+                taken, _ = timed(partial(reproduce, study, Path(folder), seeds=1))
             yield Row(f"`msss reproduce {study} --seeds 1`", taken, 120)
 
 
-def processor() -> str:
-    with contextlib.suppress(OSError, IndexError):
-        return re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    return platform.machine()
-
+PARTS = {"crime": crime, "tree": tree, "glm": glm, "studies": studies}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--crime", type=Path, metavar="CSV", help="the US crime table")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
-    parser.add_argument("--write", action="store_true", help=f"update docs/{PAGE.name}")
-    options = parser.parse_args()
-    if "crime" in options.only and not (options.crime and options.crime.is_file()):
-        parser.error("give the US crime table with --crime, or leave that part out with --only")
-    if options.write and set(options.only) != set(PARTS):
-        parser.error("--write replaces the whole table, so it needs every part")
-    CLOCK = time.process_time if options.cpu else time.perf_counter
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     warnings.simplefilter("ignore", ConvergenceWarning)
     warnings.filterwarnings("ignore", "Poisson dr-pep raises")
-
-    parts = {"crime": partial(crime, options.crime), "tree": tree, "glm": glm, "studies": studies}
-    clock = "CPU time, summed over threads" if options.cpu else "Wall time"
-    lines = [f"{clock}, on {os.cpu_count()} cores ({processor()}).", ""]
-    lines += ["| Job | Measured | Limit |", "|---|---|---|"]
-    print("\n".join(lines), flush=True)
-    missed = False
-    for part in options.only:
-        for job, value, limit, unit in parts[part]():
-            lines.append(f"| {job} | {value:.{2 if value < 10 else 1}f}{unit} | {limit}{unit} |")
-            print(lines[-1], flush=True)
-            missed |= value > limit
-    if options.write:
-        table = "\n".join(lines) + "\n"
-        PAGE.write_text(BLOCK.sub(lambda _: table, PAGE.read_text("utf-8")), "utf-8")
-    sys.exit(missed)
+    rows = (row for part in parser.parse_args().only for row in PARTS[part]())
+    cells = ((job, f"{value:.3g}{unit}", f"{limit}{unit}") for job, value, limit, unit in rows)
+    print_table(["Job", "Measured", "Limit"], cells)

@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import fsspec
+
 from msss.errors import InputError, unknown_name
 from msss.io.extras import import_extra
 
@@ -109,7 +111,6 @@ def _remote(url: str) -> Iterator[Any]:
     if scheme not in _CLIENT_LIBRARIES:
         raise unknown_name("URL scheme", scheme, _CLIENT_LIBRARIES)
     library = import_extra(_CLIENT_LIBRARIES[scheme], "remote", f"Reading {shown}")
-    fsspec = import_extra("fsspec", "remote", f"Reading {shown}")
     if scheme == "s3":
         # Anonymous unless fsspec's own settings say otherwise, so no credentials are looked for.
         options = {"anon": True} | fsspec.config.conf.get("s3", {})
