@@ -53,7 +53,7 @@ def rows() -> Iterator[tuple]:
         published(prior, max_iter=50).fit(*noisy_sample(10_000, seed=0))
     seconds, model = timed(partial(published("new prior").fit, X, y), repeats=3)
     yield row("GOES scene, new prior, to convergence", seconds, note=size(model))
-    seconds, model = timed(partial(published("hyper-g", max_iter=1000).fit, X, y), repeats=3)
+    seconds, model = timed(partial(published("hyper-g", max_iter=1000).fit, X, y), repeats=5)
     yield row("GOES scene, hyper-g, 1,000 iterations", seconds, 8, size(model))
 
     axes = np.linspace(X.min(axis=0), X.max(axis=0), 1000).T

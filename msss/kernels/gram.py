@@ -113,8 +113,10 @@ class GramStore:
         return [self._rows[key] for key in wanted]
 
     def _fetch(self, missing: np.ndarray, likely: Callable[[], np.ndarray]) -> None:
-        extra = self._ahead(missing, likely()) if self.chunks.lazy else self._around(missing)
-        keys = np.union1d(missing, self._unknown(extra))
+        if self.chunks.lazy:
+            keys = np.union1d(missing, self._ahead(missing, likely()))
+        else:
+            keys = self._around(missing)
         requests = np.split(keys, np.flatnonzero(np.diff(split_keys(keys)[0])) + 1)
         for request, block in zip(requests, self._sum(requests), strict=True):
             self._rows.update(zip(request.tolist(), block, strict=True))
@@ -143,7 +145,7 @@ class GramStore:
         return knot_keys(level, columns, rows).ravel()
 
     def _around(self, missing: np.ndarray) -> np.ndarray:
-        """Return the whole levels, or aligned groups, that hold the missing knots."""
+        """Return the whole levels, or aligned groups, that hold the missing knots, sorted."""
         groups = set()
         for level, column, row in zip(
             *(part.tolist() for part in split_keys(missing)), strict=True
@@ -152,10 +154,10 @@ class GramStore:
             if self._is_small(level):
                 side = max(self.lattice.shape(level))
             groups.add((level, column - column % side, row - row % side, side))
-        return np.concatenate([self._box(*group) for group in groups])
+        return np.sort(np.concatenate([self._box(*group) for group in groups]))
 
     def _ahead(self, missing: np.ndarray, likely: np.ndarray) -> np.ndarray:
-        """Return descendants, a generation at a time, while they fit in one pass."""
+        """Return unknown descendants, a generation at a time, while they fit in one pass."""
         generation = np.union1d(missing, likely)
         ahead, room = [missing], _KNOTS_A_PASS
         while len(generation):

@@ -44,14 +44,15 @@ class ModelAverage:
         score: LogPosterior,
     ) -> None:
         self._score, self._n_fixed = score, len(fixed)
-        selected, counts = np.unique(np.concatenate(models), return_counts=True)
-        regression.move_to(np.append(fixed, selected[counts == len(models)]))
-        shared, varying = regression.members, selected[counts < len(models)]
+        held = np.zeros((len(models), regression.n_columns), bool)
+        for row, model in zip(held, models, strict=True):
+            row[model] = True
+        in_all = held.all(axis=0)
+        regression.move_to(np.append(fixed, np.flatnonzero(in_all)))
+        shared, varying = regression.members, np.flatnonzero(held.any(axis=0) & ~in_all)
         self.columns = np.append(shared, varying)
         self.included = np.ones((len(models), len(self.columns)), bool)
-        self.included[:, len(shared) :] = [
-            np.isin(varying, model, kind="table") for model in models
-        ]
+        self.included[:, len(shared) :] = held[:, varying]
 
         self._inverse = regression.inverse.dense()
         self._null = regression.dense_gram(fixed), regression.cross[fixed]
@@ -100,30 +101,23 @@ class ModelAverage:
             noise = (self.rss + explained * u1) / freedom
             shrunk_noise = (self.rss * (1 - u1) + explained * (u1 - u2)) / freedom
 
-        # Each model's least-squares fit is the shared fit plus `lift` times its extra coefficients.
-        lift = np.vstack([-self._slopes, np.eye(n_varying)])
         null_root = np.zeros((size, q))
         null_root[:q] = linalg.inv(linalg.cholesky(self._null[0]))
         null_fit = null_root @ (null_root[:q].T @ self._null[1])
-        steps = lift @ self._extras - null_fit[:, None]
-        steps[:shared] += self._shared_fit[:, None]
-        means = null_fit[:, None] + steps * (1 - u1)
-        mean = means @ self.weights
+        # A model's least-squares fit is the null fit, plus `lift` times its extras and a 1.
+        lift = np.eye(size, n_varying + 1, -shared)
+        lift[:shared] = np.column_stack([-self._slopes, self._shared_fit - null_fit[:shared]])
+        steps = np.vstack([self._extras, np.ones(len(self.rss))])
+        mean_step = steps @ (self.weights * (1 - u1))
+        offsets = steps * (1 - u1) - mean_step[:, None]
+        spread = offsets * self.weights @ offsets.T + steps * self.weights * (u2 - u1**2) @ steps.T
+        for i, used in enumerate(map(np.flatnonzero, self.included[:, shared:])):
+            spread[np.ix_(used, used)] += self.weights[i] * shrunk_noise[i] * self._inverses[i]
+        variances, axes = np.linalg.eigh(spread)
+        unshrunk = np.sqrt(max(self.weights @ (noise - shrunk_noise), 0))
+        roots = np.hstack([lift @ (axes * np.sqrt(variances.clip(0))), null_root * unshrunk])
+        mean = null_fit + lift @ mean_step
 
-        among_extras = np.zeros((n_varying, n_varying))
-        for i, used in enumerate(self.included[:, shared:]):
-            among_extras[np.ix_(used, used)] += (
-                self.weights[i] * shrunk_noise[i] * self._inverses[i]
-            )
-        variances, axes = np.linalg.eigh(among_extras)
-        roots = np.hstack(
-            [
-                lift @ (axes * np.sqrt(variances.clip(0))),
-                null_root * np.sqrt(max(self.weights @ (noise - shrunk_noise), 0)),
-                steps * np.sqrt(self.weights * (u2 - u1**2).clip(0)),
-                (means - mean[:, None]) * np.sqrt(self.weights),
-            ]
-        )
         roots, scale = roots[order], self.weights @ shrunk_noise
         packed = np.empty(size * (size + 1) // 2)
 

@@ -10,8 +10,9 @@ from msss.priors import GPrior
 # Below this share of the null model's RSS, rounding in the Gram entries decides the fit.
 RSS_FLOOR = 1e-12
 
-_NODES = np.cos(np.pi * (np.arange(7) + 0.5) / 7)
-_TO_SERIES = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODES, len(_NODES) - 1))
+_N_NODES = 7
+_NODES = np.cos(np.pi * (np.arange(_N_NODES) + 0.5) / _N_NODES)
+_TO_SERIES = np.linalg.inv(np.polynomial.chebyshev.chebvander(_NODES, _N_NODES - 1))
 _TOLERANCE = 1e-4
 _FEW = 128
 
@@ -78,8 +79,8 @@ class LogPosterior:
         middle, half = np.zeros(len(low)), np.ones(len(low))
         middle[fitted], half[fitted] = (high + low)[fitted] / 2, (high - low)[fitted] / 2
         nodes = np.exp(middle[fitted, None] + half[fitted, None] * _NODES) - 1 / self.n
-        values = self._exact(np.repeat(smallest + fitted, len(_NODES)), nodes.clip(0).ravel())
-        series = np.full((len(low), len(_NODES)), np.nan)
+        values = self._exact(np.repeat(smallest + fitted, _N_NODES), nodes.clip(0).ravel())
+        series = np.full((len(low), _N_NODES), np.nan)
         series[fitted] = values.reshape(nodes.shape) @ _TO_SERIES.T
         series[~(np.abs(series[:, -1]) < _TOLERANCE)] = np.nan
         scores = _sum_series(kinds, stretched, middle, half, series)
@@ -111,12 +112,11 @@ def _sum_series(
     kinds: np.ndarray, values: np.ndarray, middle: np.ndarray, half: np.ndarray, series: np.ndarray
 ) -> np.ndarray:
     """Evaluate each value's Chebyshev series by Clenshaw's recurrence."""
-    out = np.empty(len(kinds))
+    out, scales = np.empty(len(kinds)), 2 / half
     for i in range(len(kinds)):
-        kind = kinds[i]
-        x = (values[i] - middle[kind]) / half[kind]
-        ahead = behind = 0.0
-        for term in range(len(_NODES) - 1, 0, -1):
-            ahead, behind = 2 * x * ahead - behind + series[kind, term], ahead
-        out[i] = x * ahead - behind + series[kind, 0]
+        kind = np.uint64(kinds[i])
+        twice, ahead, behind = (values[i] - middle[kind]) * scales[kind], 0.0, 0.0
+        for term in range(_N_NODES - 1, 0, -1):
+            ahead, behind = twice * ahead + (series[kind, term] - behind), ahead
+        out[i] = 0.5 * twice * ahead - behind + series[kind, 0]
     return out

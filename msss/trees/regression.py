@@ -94,6 +94,7 @@ class Regression:
             return
         self.gram = self.gram._replace(spans=padded(self.gram.spans, n_columns))
         self.slot = padded(self.slot, n_columns, -1)
+        self._position = np.full(len(self.slot), -1)
         for name in ("diagonal", "cross", "coefficient", "correlation"):
             setattr(self, name, padded(getattr(self, name), n_columns))
         for name in ("is_open", "residual_gram", "inverse_gram"):
@@ -126,9 +127,10 @@ class Regression:
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the dense Gram entries between two sets of defined columns."""
-        position = np.full(len(self.slot), -1)
-        position[columns] = np.arange(len(columns))
-        return updates.entries_with(self.gram, rows, position, len(columns))
+        self._position[columns] = np.arange(len(columns))
+        entries = updates.entries_with(self.gram, rows, self._position, len(columns))
+        self._position[columns] = -1
+        return entries
 
     def dense_gram(self, columns: np.ndarray) -> np.ndarray:
         """Return the Gram matrix of some defined columns."""

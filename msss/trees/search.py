@@ -100,9 +100,8 @@ class _Walk:
     def offer(self, scores: np.ndarray, moves: np.ndarray) -> bool:
         """Keep those neighbours that are among the best; return whether the very best changed."""
         count = len(self.scores)
-        chosen = np.flatnonzero(scores > self.scores[-1])
-        if len(chosen) > count:
-            chosen = np.sort(chosen[np.argpartition(-scores[chosen], count)[:count]])
+        bar = np.partition(scores, -count)[-count] if len(scores) > count else -np.inf
+        chosen = (scores >= max(bar, self.scores[-1])).nonzero()[0]
         offered = scores[chosen], np.ascontiguousarray(moves[:, chosen])
         path = self.fingerprint, len(self.toggled), self.space.regression.family_size
         return _keep_best(self.scores, self.entries, *offered, *path)
@@ -123,28 +122,22 @@ class _Walk:
         self.move(np.append(np.setdiff1d(here, best)[::-1], np.setdiff1d(best, here)))
 
 
-@kernel
-def _draw(scores: np.ndarray, first: int, stop: int, uniform: float) -> int:
-    """Draw an index in a range with odds exp(score), or return -1 if all those are zero."""
-    top, total, last = -np.inf, 0.0, -1
-    for i in range(first, stop):
-        top = max(top, scores[i])
-    for i in range(first, stop):
-        if scores[i] > top - 40:
-            total += np.exp(scores[i] - top)
-    left = uniform * total
-    for i in range(first, stop):
-        if scores[i] > top - 40 and left >= 0:
-            left, last = left - np.exp(scores[i] - top), i
-    return last
+def _draw(scores: np.ndarray, uniform: float) -> int:
+    """Draw an index with odds exp(score), or return -1 if all those are zero."""
+    top = scores.max(initial=-np.inf)
+    likely = (scores > top - 40).nonzero()[0]
+    if len(likely) < 2:
+        return likely[0] if len(likely) else -1
+    cumulative = np.exp(scores[likely] - top).cumsum()
+    return likely[cumulative.searchsorted(uniform * cumulative[-1])]
 
 
 def _draw_move(scores: np.ndarray, change: np.ndarray, rng: np.random.Generator) -> int | None:
     """Draw one growing and one shrinking move, and then one of the two."""
     middle, (first, second, third) = np.count_nonzero(change > 0), rng.random(3)
-    drawn = _draw(scores, 0, middle, first), _draw(scores, middle, len(scores), second)
-    finalists = [move for move in drawn if move >= 0]
-    return finalists[_draw(scores[finalists], 0, len(finalists), third)] if finalists else None
+    drawn = (0, _draw(scores[:middle], first)), (middle, _draw(scores[middle:], second))
+    finalists = [start + move for start, move in drawn if move >= 0]
+    return finalists[_draw(scores[finalists], third)] if finalists else None
 
 
 def shotgun_search(
