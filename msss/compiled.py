@@ -11,7 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
     try:
         return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
     except RuntimeError:  # numba has nowhere to write its cache

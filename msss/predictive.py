@@ -1,6 +1,6 @@
 """Predictive distributions on the data's own scale."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -111,8 +111,8 @@ class Predictive:
         return len(self.latent_mean)
 
     def __getitem__(self, points: Any) -> "Predictive":
-        names = ("latent_mean", "field_variance", "noise_variance")
-        return replace(self, **{name: np.atleast_1d(getattr(self, name)[points]) for name in names})
+        parts = self.latent_mean, self.field_variance, self.noise_variance
+        return Predictive(self.scale, *(np.atleast_1d(part[points]) for part in parts))
 
     @property
     def mean(self) -> np.ndarray:

@@ -81,7 +81,7 @@ def _design(
 
 
 @simd_kernel
-def packed_row(row: int, size: int) -> int:
+def packed_row(row: np.int64, size: int) -> np.int64:
     """Return the offset at which adding a column index, `row` or more, finds a packed entry."""
     return row * size - row * (row + 1) // 2
 

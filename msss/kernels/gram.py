@@ -5,6 +5,7 @@ the response, and then, for each level from the roots to its own, its products w
 that level's knots. The layout depends on the knot alone, so rows from different chunks add up.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -135,7 +136,7 @@ class GramStore:
         return np.array([key for key in keys.tolist() if key not in self._rows], np.int64)
 
     def _is_small(self, level: int) -> bool:
-        return np.prod(self.lattice.shape(level)) <= _WHOLE_LEVEL[self.lattice.n_dims]
+        return math.prod(self.lattice.shape(level)) <= _WHOLE_LEVEL[self.lattice.n_dims]
 
     def _box(self, level: int, column: int, row: int, side: int) -> np.ndarray:
         n_columns, n_rows = self.lattice.shape(level)

@@ -143,12 +143,9 @@ class Leaf(Node):
     __slots__ = ("discs", "indices", "owned", "square")
 
     def __init__(self, layout: Layout, levels: range, path: Path, square: np.ndarray) -> None:
-        grids, lattice = layout.grids, layout.lattice
-        span = levels.start, levels.stop
-        shape = lattice.reach, float(lattice.width), layout.n_fixed
-        keys, self.discs, self.owned = _leaf_variables(
-            np.array(path), grids.table, layout.active, *span, *shape
-        )
+        knots = layout.grids.table, layout.active, levels.start, levels.stop
+        shape = layout.lattice.reach, float(layout.lattice.width), layout.n_fixed
+        keys, self.discs, self.owned = _leaf_variables(np.array(path), *knots, *shape)
         super().__init__(path, keys)
         self.indices = keys[self.owned] & _INDEX_MASK
         self.square = int(square[0]), int(square[1])

@@ -28,7 +28,7 @@ from msss.kernels.blas import (
 
 
 @simd_kernel
-def _row(panel: np.ndarray, rest: np.ndarray, i: int) -> np.ndarray:
+def _row(panel: np.ndarray, rest: np.ndarray, i: int | np.int64) -> np.ndarray:
     """Return row i of a front, from its diagonal on."""
     return panel[i, i:] if i < len(panel) else rest[i - len(panel), i - len(panel) :]
 

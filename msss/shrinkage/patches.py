@@ -212,7 +212,7 @@ class Sweep:
 
         def up(node: Node) -> Delayed:
             below = [up(child) for child in node.children]
-            result = task(_join, node.alone(), *below) if below else next(remaining)
+            result: Any = task(_join, node.alone(), *below) if below else next(remaining)
             factors[node.box] = result[0]
             return result[1]
 

@@ -67,7 +67,7 @@ class Moments:
 
     def __init__(self, mean: np.ndarray | None = None, *covariance: np.ndarray) -> None:
         self.mean = -np.ones(1) if mean is None else mean
-        self.covariance = covariance or (np.zeros((1, 1)),)
+        self.covariance: tuple[np.ndarray, ...] = covariance or (np.zeros((1, 1)),)
 
     def __sizeof__(self) -> int:
         return sum(part.nbytes for part in self.covariance)
@@ -177,13 +177,14 @@ class Subtree:
 
         def tile(path: Path, square: np.ndarray) -> Node:
             squares = square * side + steps
-            start, stop = points.slices(*squares, finest - bits)
+            start, stop = points.slices(squares[0], squares[1], finest - bits)
             return dissect(path, squares[:, stop > start], bits, 1, leaf)
 
         self.root = dissect(path, tiles, layout.tile_bits, 1, tile)
         self.leaves = [node for node in self.root.tips() if isinstance(node, Leaf)]
-        squares = np.array([leaf.square for leaf in self.leaves]).T.copy()
-        self.spans = list(map(tuple, np.transpose(points.slices(*squares, finest - bits)).tolist()))
+        column, row = np.array([leaf.square for leaf in self.leaves]).T.copy()
+        starts, stops = points.slices(column, row, finest - bits)
+        self.spans: list[tuple[int, int]] = list(zip(starts.tolist(), stops.tolist(), strict=True))
         self.indices = np.concatenate([leaf.indices for leaf in self.leaves])
         self.points, self.profile = points, layout.lattice.profile
 

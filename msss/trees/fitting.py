@@ -73,7 +73,7 @@ def tree_posterior(
 ) -> LogPosterior:
     """Return the log posterior of trees in a space that so far holds its roots alone."""
     fit, q = space.regression, space.n_fixed
-    n_roots = np.count_nonzero(space.keys[fit.members] >= 0)
+    n_roots = int(np.count_nonzero(space.keys[fit.members] >= 0))
 
     def log_tree_prior(k: np.ndarray) -> np.ndarray:
         return split_prior.log_probability(n=n, k=k, j=fit.family_size * (n_roots + k) - k)

@@ -208,7 +208,7 @@ class Regression:
 
     def _toggle_block(self, columns: np.ndarray) -> None:
         leaves = self.slot[columns] >= 0
-        entering, size = columns[~leaves], self.size + len(columns) - np.count_nonzero(leaves)
+        entering, size = columns[~leaves], self.size + len(columns) - int(leaves.sum())
         self._members = padded(self._members, size)
         self._members[self.size : size] = entering
         self.slot[entering] = np.arange(self.size, size)

@@ -134,7 +134,7 @@ def _draw(scores: np.ndarray, uniform: float) -> int:
 
 def _draw_move(scores: np.ndarray, change: np.ndarray, rng: np.random.Generator) -> int | None:
     """Draw one growing and one shrinking move, and then one of the two."""
-    middle, (first, second, third) = np.count_nonzero(change > 0), rng.random(3)
+    middle, (first, second, third) = int(np.count_nonzero(change > 0)), rng.random(3)
     drawn = (0, _draw(scores[:middle], first)), (middle, _draw(scores[middle:], second))
     finalists = [start + move for start, move in drawn if move >= 0]
     return finalists[_draw(scores[finalists], third)] if finalists else None
@@ -166,7 +166,8 @@ def shotgun_search(
     on_iteration : callable, optional
         Called after each iteration.
     """
-    walk, trace, stalled, converged = _Walk(space, n_models), [], 0, False
+    walk, stalled, converged = _Walk(space, n_models), 0, False
+    trace: list[tuple[float, int]] = []
     walk.offer_current(score)
     while not converged and (max_iter is None or len(trace) < max_iter):
         if stalled < patience:

@@ -20,14 +20,14 @@ PIVOT_TOLERANCE = 1e-6
 class SparseRows(NamedTuple):
     """A symmetric matrix whose rows arrive one by one.
 
-    With ``start, mirror, stop, head = spans[r]``, row r is `index` and `value` from start to stop.
+    With ``start, mirror, stop, head = spans[r]``, row r is the entries from start to stop.
     Entries before `mirror` are stored once and stand for their transposes too. Those that lie in
     column r form a chain from `head`, and ``links[entry]`` holds an entry's row and the next entry.
     Entry 0 is unused, and ends every chain.
     """
 
     spans: np.ndarray
-    index: np.ndarray
+    partner: np.ndarray
     value: np.ndarray
     links: np.ndarray
 
@@ -43,14 +43,14 @@ def append_rows(
     diagonal: np.ndarray,
 ) -> None:
     """Store rows from `entry` on. `counts` holds each row's mirrored entries, and all of them."""
-    spans, index, value, links = gram
+    spans, partner, value, links = gram
     first = entry
     for i in range(len(rows)):
         row, mirror, stop = rows[i], entry + counts[i, 0], entry + counts[i, 1]
         spans[row, 0], spans[row, 1], spans[row, 2] = entry, mirror, stop
         while entry < stop:
             column = partners[entry - first]
-            index[entry], value[entry] = column, values[entry - first]
+            partner[entry], value[entry] = column, values[entry - first]
             if column == row:
                 diagonal[row] = value[entry]
             if entry < mirror:
@@ -61,12 +61,12 @@ def append_rows(
 @kernel
 def entries_with(gram: SparseRows, rows: np.ndarray, position: np.ndarray, size: int) -> np.ndarray:
     """Return dense rows of G, each column at its `position` among `size`, or left out at -1."""
-    spans, index, value, links = gram
+    spans, partner, value, links = gram
     out = np.zeros((len(rows), size))
     for i in range(len(rows)):
         for entry in range(spans[rows[i], 0], spans[rows[i], 2]):
-            if position[index[entry]] >= 0:
-                out[i, position[index[entry]]] = value[entry]
+            if position[partner[entry]] >= 0:
+                out[i, position[partner[entry]]] = value[entry]
         entry = spans[rows[i], 3]
         while entry:
             if position[links[entry, 0]] >= 0:
@@ -88,15 +88,15 @@ def multiply(
 
     Memory is the bottleneck, so `rows` lists the defined rows in the order in which they lie.
     """
-    spans, index, value, _ = gram
+    spans, partner, value, _ = gram
     out = np.zeros((len(vectors), BLOCK))
     for row in rows:
         if not is_open[np.uint32(row) // np.uint32(group)]:
             continue
         if wanted[row]:
-            lanes.gather(index, value, vectors, out, row, spans[row, 0], spans[row, 2])
+            lanes.gather(partner, value, vectors, out, row, spans[row, 0], spans[row, 2])
         if vectors[row, 0] or vectors[row, 1] or vectors[row, 2] or vectors[row, 3]:
-            lanes.scatter(index, value, vectors, out, row, spans[row, 0], spans[row, 1])
+            lanes.scatter(partner, value, vectors, out, row, spans[row, 0], spans[row, 1])
     for row in rows:
         if not wanted[row]:
             out[row, 0] = out[row, 1] = out[row, 2] = out[row, 3] = 0.0
