@@ -5,6 +5,7 @@ import dask.array
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -220,6 +221,14 @@ def test_a_seed_is_drawn_recorded_and_enough_to_repeat_the_fit(model):
             model.set_params(random_state=model.seed_).fit(X, y)
             np.testing.assert_array_equal(model.knots_, knots)
             np.testing.assert_array_equal(model.predict(X), mean)
+
+
+def test_the_search_stops_at_its_limit_on_knots_and_says_so(monkeypatch):
+    monkeypatch.setattr("msss.trees.fitting.MAX_KNOTS", 70)
+    monkeypatch.setattr("msss.estimator.MAX_KNOTS", 70)
+    with pytest.warns(ConvergenceWarning, match="limit of 70 knots"):
+        model = MSSS(unselected="zero", random_state=0).fit(*wavy_field(3000)[:2])
+    assert not model.converged_ and model.trace_["n_knots"].max() == 70
 
 
 def test_dask_chunks_may_be_empty_and_of_unknown_size(model):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dask
+
 from msss.errors import InputError
 from msss.io.extras import import_extra
 from msss.io.sources import without_secrets
@@ -26,5 +28,6 @@ def connected(address: str | None) -> Iterator[None]:
             "address that `dask scheduler` prints, such as tcp://HOST:8786, or remove the key "
             "`scheduler` to run on this machine."
         ) from None
-    with client:
+    # Variances and new places must travel in the graph, so a warning would give nothing to act on.
+    with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
         yield

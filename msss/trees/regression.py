@@ -10,9 +10,7 @@ from msss.trees.updates import BLOCK, PIVOT_TOLERANCE, SparseRows
 
 # A direction is orthogonal to the columns that stay. Once in so many moves that is checked.
 _DRIFT_TOLERANCE, _CHECK_EVERY = 1e-8, 4
-# A solution whose relative residual is under this needs no refinement.
-_SOLVED = 1e-10
-_OPENED_AT_ONCE = 256
+_OPENED_AT_ONCE, _SOLVED_A_TASK = 256, 48
 
 
 def padded(array: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
@@ -189,18 +187,16 @@ class Regression:
     def solve(self, right: np.ndarray) -> np.ndarray:
         """Solve the members' Gram matrix for rows of `right`, refining away any drift."""
         inverse, members, inside = self.inverse.dense(), self.members, self.slot >= 0
-        lengths = np.sqrt(self.diagonal[members])
 
         def solve_some(some: slice) -> np.ndarray:
-            wanted = right[some]
-            solution = self.inverse.times(np.pad(wanted, ((0, BLOCK - len(wanted)), (0, 0))))
-            vectors = updates.by_column(solution, members, self.n_columns)
-            residual = wanted - self._times_gram(vectors, inside)[members, : len(wanted)].T
-            errors, sizes = (abs(part / lengths).max(axis=1) for part in (residual, wanted))
-            exact = np.all(errors <= _SOLVED * sizes)
-            return solution[: len(wanted)] + (0 if exact else residual @ inverse)
+            residual = np.pad(right[some], ((0, (some.start - some.stop) % BLOCK), (0, 0)))
+            solution = self.inverse.times(residual)
+            for at in range(0, len(solution), BLOCK):
+                vectors = updates.by_column(solution[at : at + BLOCK], members, self.n_columns)
+                residual[at : at + BLOCK] -= self._times_gram(vectors, inside)[members].T
+            return (solution + residual @ inverse)[: some.stop - some.start]
 
-        return np.vstack(parallel.map_slices(solve_some, len(right), BLOCK))
+        return np.vstack(parallel.map_slices(solve_some, len(right), _SOLVED_A_TASK))
 
     def _times_gram(self, vectors: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         rows = self._defined, self.is_open, self.family_size, wanted

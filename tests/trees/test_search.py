@@ -9,9 +9,12 @@ from msss import priors
 from msss.kernels.gram import GramStore
 from msss.kernels.lattice import split_keys
 from msss.kernels.points import Chunks, Points
+from msss.trees import inverse
 from msss.trees.fitting import TreeSearch, tree_posterior
 from msss.trees.quadtree import Quadtree
+from msss.trees.regression import Regression
 from msss.trees.search import shotgun_search
+from msss.trees.space import Space
 from tests.dense import design_of_keys, make_lattice, make_points
 
 PRIORS = [("fontana-sanso", "fontana-sanso"), ("hyper-g", (1, 5))]
@@ -111,6 +114,27 @@ def test_hundreds_of_random_moves_equal_a_dense_refit(extent, shape, names):
             np.testing.assert_allclose(fit.coefficient[fit.members], coefficients, atol=tolerance)
             assert promised == pytest.approx(problem.log_posterior(selected), abs=1e-3)
     assert min(made.count(kind) for kind in (1, 2, -1, -2)) >= 15
+
+
+@pytest.mark.parametrize("worth_a_thread", [0, 10**6])
+def test_the_inverse_stays_exact_while_batches_merge_on_another_thread(monkeypatch, worth_a_thread):
+    monkeypatch.setattr(inverse, "_WORTH_A_THREAD", worth_a_thread)
+    monkeypatch.setattr(inverse, "_BATCH", 8)
+    monkeypatch.setattr(inverse, "_ROWS_AT_ONCE", 3)
+    monkeypatch.delattr(Regression, "refactor")
+    rng = np.random.default_rng(6)
+    Z, y = rng.normal(size=(400, 90)), rng.normal(size=400)
+    fit = Space.of_subsets(Z.T @ Z, Z.T @ y, y @ y).regression
+    for step in range(300):
+        # Runs of adds, so that batches overlap, between blocks that mix adds and drops.
+        pool = np.arange(90) if step % 30 > 14 else np.flatnonzero(fit.slot[:90] < 0)
+        fit.toggle(rng.permutation(pool)[: rng.integers(1, 5)])
+        used = Z[:, fit.members]
+        expected = np.linalg.lstsq(used, y)[0]
+        np.testing.assert_allclose(fit.coefficient[fit.members], expected, atol=1e-10)
+        if step % 37 == 0:
+            dense = np.linalg.inv(used.T @ used)
+            np.testing.assert_allclose(fit.inverse.dense(), dense, atol=1e-12)
 
 
 def test_every_neighbour_is_offered_with_its_dense_rss():
