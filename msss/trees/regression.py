@@ -53,10 +53,8 @@ class Regression:
         self.family_size = family_size
         self.n_columns = self._n_moves = 0
         spans, links = np.zeros((0, 4), np.int64), np.zeros((0, 2), np.uint32)
-        self.gram, self._n_entries = (
-            SparseRows(spans, np.zeros(0, np.uint32), np.zeros(0), links),
-            1,
-        )
+        self.gram = SparseRows(spans, np.zeros(0, np.uint32), np.zeros(0), links)
+        self._n_entries = 1
         self.diagonal, self.cross = np.zeros(0), np.zeros(0)
         self.coefficient, self.correlation = np.zeros(0), np.zeros(0)
         self.slot, self.is_open = np.zeros(0, np.int64), np.zeros(0, bool)
