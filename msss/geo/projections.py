@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import dask
 import numpy as np
 from numpy.typing import ArrayLike
 from pyproj import CRS, Transformer
 from pyproj.exceptions import CRSError, ProjError
 
+from msss.blocks import map_blocks
 from msss.errors import InputError
 from msss.geo.sphere import unit_vectors, wrap_longitude
-from msss.parallel import compute
 
 LONLAT = CRS.from_epsg(4326)
 CONUS_ALBERS = 5070
@@ -101,12 +100,7 @@ def fitting_projection(lon: Any, lat: Any) -> Projection:
         the data, where they fit in a hemisphere; otherwise longitude and latitude, with the seam
         in the widest empty band of longitudes, or at 180 degrees if there is none.
     """
-    if dask.is_dask_collection(lon):
-        blocks = zip(lon.to_delayed().ravel(), lat.to_delayed().ravel(), strict=True)
-        parts = compute(*(dask.delayed(_occupied_cells)(*block) for block in blocks))
-        cells = np.unique(np.concatenate(parts))
-    else:
-        cells = _occupied_cells(lon, lat)
+    cells = np.unique(np.concatenate(map_blocks(_occupied_cells, lon, lat)))
     cell_lat, cell_lon = cells // 360 - 89.5, cells % 360 - 179.5
 
     in_conus = (cell_lon > _CONUS_WEST) & (cell_lon < _CONUS_EAST)

@@ -86,6 +86,11 @@ def packed_row(row: np.int64, size: int) -> np.int64:
     return row * size - row * (row + 1) // 2
 
 
+def packed_diagonal(rows: np.ndarray, size: int) -> np.ndarray:
+    """Return where some rows' diagonal entries lie in a packed matrix."""
+    return rows * size - rows * (rows - 1) // 2
+
+
 @simd_kernel
 def packed_gram(
     places: np.ndarray,

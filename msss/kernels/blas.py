@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-LOWER, UPPER, LEFT, RIGHT, PLAIN, TRANSPOSED = (ord(flag) for flag in "LULRNT")
+LOWER, LEFT, RIGHT, PLAIN, TRANSPOSED = (ord(flag) for flag in "LLRNT")
 
 
 def _link(library: str, name: str) -> Any:

@@ -33,7 +33,7 @@ def gram_rows(points: Points, lattice: Lattice, keys: np.ndarray) -> np.ndarray:
     levels, column, row = split_keys(keys)
     level = int(levels[0])
     reach_x, reach_y = lattice.reach
-    step_y, step_x = np.mgrid[-reach_y : reach_y + 1, -reach_x : reach_x + 1].reshape(2, -1)
+    step_x, step_y = lattice.stencil
     n_columns, n_rows = lattice.shape(level)
     near_x, near_y = column[:, None] + step_x, row[:, None] + step_y
     inside = (near_x >= 0) & (near_x < n_columns) & (near_y >= 0) & (near_y < n_rows)
@@ -114,10 +114,7 @@ class GramStore:
         return [self._rows[key] for key in wanted]
 
     def _fetch(self, missing: np.ndarray, likely: Callable[[], np.ndarray]) -> None:
-        if self.chunks.lazy:
-            keys = np.union1d(missing, self._ahead(missing, likely()))
-        else:
-            keys = self._around(missing)
+        keys = self._ahead(missing, likely()) if self.chunks.lazy else self._around(missing)
         requests = np.split(keys, np.flatnonzero(np.diff(split_keys(keys)[0])) + 1)
         for request, block in zip(requests, self._sum(requests), strict=True):
             self._rows.update(zip(request.tolist(), block, strict=True))
@@ -158,7 +155,7 @@ class GramStore:
         return np.sort(np.concatenate([self._box(*group) for group in groups]))
 
     def _ahead(self, missing: np.ndarray, likely: np.ndarray) -> np.ndarray:
-        """Return unknown descendants, a generation at a time, while they fit in one pass."""
+        """Return, sorted, the missing knots and as many generations of new ones as fit a pass."""
         generation = np.union1d(missing, likely)
         ahead, room = [missing], _KNOTS_A_PASS
         while len(generation):
@@ -168,7 +165,7 @@ class GramStore:
             if room < 0:
                 break
             ahead.append(unknown)
-        return np.concatenate(ahead)
+        return np.unique(np.concatenate(ahead))
 
     def _children(self, keys: np.ndarray) -> np.ndarray:
         keys = keys[split_keys(keys)[0] + 1 < self.n_levels]

@@ -54,7 +54,7 @@ class KnotGrids:
         """Return (n, `n_draws`) joint draws whose variance is `unknown_variance`."""
         lattice, out = self.lattice, np.zeros((places.shape[1], n_draws))
         reach_x, reach_y = lattice.reach
-        step_y, step_x = np.mgrid[-reach_y : reach_y + 1, -reach_x : reach_x + 1].reshape(2, -1)
+        step_x, step_y = lattice.stencil
         for level, (offset, n_across, n_up) in enumerate(self.table):
             cell_x, cell_y = np.floor(places * 2.0**level).astype(np.int64)[:, :, None]
             column, row = cell_x + step_x, cell_y + step_y

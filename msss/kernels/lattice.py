@@ -76,6 +76,13 @@ class Lattice:
         cells = math.ceil(self.width - 0.5)
         return cells, cells if self.n_dims == 2 else 0
 
+    @cached_property
+    def stencil(self) -> tuple[np.ndarray, np.ndarray]:
+        """The steps in columns and in rows from a cell to each knot that covers it, row by row."""
+        reach_x, reach_y = self.reach
+        step_y, step_x = np.mgrid[-reach_y : reach_y + 1, -reach_x : reach_x + 1].reshape(2, -1)
+        return step_x, step_y
+
     @property
     def profile(self) -> tuple[bool, float]:
         """The kernel as compiled code takes it: whether it is Wendland's, and ν."""

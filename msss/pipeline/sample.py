@@ -12,13 +12,13 @@ import numpy as np
 import shapely
 import xarray as xr
 
+from msss.blocks import map_blocks
 from msss.errors import InputError
 from msss.io import removed_counts
 from msss.io.covariates import VIEW_ZENITH, Sampler
 from msss.io.observations import Inputs, open_inputs
 from msss.parallel import active_client, compute, persist
 from msss.pipeline import holdout
-from msss.pipeline.blocks import map_blocks
 from msss.pipeline.design import Design
 from msss.pipeline.footprint import (
     Footprint,

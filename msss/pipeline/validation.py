@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from msss import scores
+from msss.blocks import stream_blocks
 from msss.estimator import MSSS
 from msss.pipeline import holdout
-from msss.pipeline.blocks import stream_blocks
 from msss.pipeline.sample import Sample
 
 LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]

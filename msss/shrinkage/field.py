@@ -139,10 +139,12 @@ class SweepField:
         evaluate = partial(task, _PatchPosterior.moments)
         for own, part in solution.by_patch(places, columns, lambda i, t: evaluate(posterior[i], t)):
             out[:2, own] = part
-        prior = self.variances.prior
-        unknown = partial(layout.grids.unknown_variance, variance=prior, known=layout.active)
-        pieces = np.array_split(places, 1 + places.shape[1] // _POINTS_A_TASK, axis=1)
-        out[1] += np.concatenate(parallel.map_threads(unknown, map(np.ascontiguousarray, pieces)))
+
+        def add_unknown(some: slice) -> None:
+            own, prior = np.ascontiguousarray(places[:, some]), self.variances.prior
+            out[1, some] += layout.grids.unknown_variance(own, prior, layout.active)
+
+        parallel.map_slices(add_unknown, places.shape[1], _POINTS_A_TASK)
         column, row = self.lattice.cells(places, self.n_levels - 1)
         out[2] = self.noise[row, column]
         return out

@@ -6,7 +6,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from msss.errors import InputError
-from msss.kernels.basis import fill_moments, packed_gram
+from msss.kernels.basis import fill_moments, packed_diagonal, packed_gram
 from msss.kernels.points import Points
 from msss.shrinkage import fronts
 from msss.shrinkage.dissection import Layout, Leaf, Node, Path, dissect
@@ -128,7 +128,7 @@ class LeafPosterior:
 
     def variances(self, positions: np.ndarray) -> np.ndarray:
         """Return the variances of some of the front's variables."""
-        return self.covariance[positions * len(self.mean) - positions * (positions - 1) // 2]
+        return self.covariance[packed_diagonal(positions, len(self.mean))]
 
     def fill(
         self,

@@ -16,9 +16,9 @@ N0, RATE = 10_000, 0.05
 EFFECT = 0.03
 
 
-def run(folder: Path, quick: bool, seeds: int | None) -> str:
+def run(folder: Path, quick: bool, seeds: int) -> str:
     """Write the figures to `folder` and return the tables."""
-    seeds, tests = seeds or (2 if quick else 5), 200 if quick else 2000
+    tests = 200 if quick else 2000
     flat, joint = priors.calibrate(N0, RATE), priors.calibrate(N0, RATE, r=PUBLISHED_R)
     solved = pd.DataFrame(
         {"ours": [flat.r, joint.log10_c], "published": [FLAT_R, PUBLISHED_LOG10_C]},

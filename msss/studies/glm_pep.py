@@ -35,9 +35,8 @@ _ALL = list(product(("cr-pep", "dr-pep"), ("fixed", "hyper", "hyper-n")))
 VARIANTS = {"binomial": _ALL, "poisson": _ALL[:4]}
 
 
-def run(folder: Path, quick: bool, seeds: int | None) -> str:
+def run(folder: Path, quick: bool, seeds: int) -> str:
     """Write the figures to `folder` and return the tables."""
-    seeds = seeds or (2 if quick else 5)
     sizes = SAMPLE_SIZES[:3] if quick else SAMPLE_SIZES
     rows = []
     with warnings.catch_warnings():

@@ -20,9 +20,8 @@ OTHERS = ("hyper-g", "zellner-siow", "robust", "pep")
 MAX_ITER = {"capped": 100, "complete": None}
 
 
-def run(folder: Path, quick: bool, seeds: int | None) -> str:
+def run(folder: Path, quick: bool, seeds: int) -> str:
     """Write the figures to `folder` and return the tables."""
-    seeds = seeds or (2 if quick else 5)
     sizes = curve.SAMPLE_SIZES[:3] if quick else curve.SAMPLE_SIZES
     rows, fits = [], {}
     for seed, n in cases(range(seeds), sizes):

@@ -19,13 +19,13 @@ def reproduce(study: str, out: Path, quick: bool = False, seeds: int | None = No
     quick : bool
         Use the smaller sample sizes only, and fewer seeds.
     seeds : int, optional
-        How many seeds to run, in place of the study's own number.
+        How many seeds to run. The default is 5, or 2 with `quick`.
     """
     if study not in STUDIES:
         raise unknown_name("study", study, STUDIES)
     module = import_module(f"msss.studies.{study.replace('-', '_')}")
     with atomic_folder(out) as staging:
-        tables = module.run(staging, quick, seeds)
+        tables = module.run(staging, quick, seeds or (2 if quick else 5))
         (staging / "tables.txt").write_text(tables + "\n", encoding="utf-8")
         written = sorted(path.name for path in staging.iterdir())
     print(f"{tables}\n\nWrote {', '.join(written)} to {out}")

@@ -16,9 +16,8 @@ SPLIT_PRIORS: dict[str, Any] = {"hyper-g": (1, 5), "fontana-sanso": "fontana-san
 _SHARED_POINTS = 10_000
 
 
-def run(folder: Path, quick: bool, seeds: int | None) -> str:
+def run(folder: Path, quick: bool, seeds: int) -> str:
     """Write the figures to `folder` and return the tables."""
-    seeds = seeds or (2 if quick else 5)
     sizes = curve.SAMPLE_SIZES[2:4] if quick else curve.SAMPLE_SIZES[2:]
     rows, fits = [], {}
     for seed, n, prior in cases(range(seeds), sizes, SPLIT_PRIORS):

@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 from scipy.spatial import KDTree
 
 from msss import parallel
-from msss.kernels.basis import fill_draws, fill_moments
+from msss.kernels.basis import fill_draws, fill_moments, packed_diagonal
 from msss.kernels.lattice import Lattice, split_keys
 from msss.kernels.points import morton_order
 
@@ -41,7 +41,7 @@ class TreeField:
     def fixed_effects(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each fixed column's coefficient."""
         rows = np.arange(len(self.keys), len(self.mean))
-        return self.mean[rows], self.covariance[rows * len(self.mean) - rows * (rows - 1) // 2]
+        return self.mean[rows], self.covariance[packed_diagonal(rows, len(self.mean))]
 
     def moments(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the field's mean and variance and the noise variance, (3, n)."""
