@@ -1,7 +1,6 @@
 """The config of `msss run`: its schema, and reading it strictly from YAML."""
 
 import os
-import re
 import reprlib
 from collections.abc import Sequence
 from datetime import date
@@ -25,8 +24,6 @@ from msss.errors import InputError, unknown_name
 MAX_CONFIG_BYTES = 1_000_000
 MAX_CONFIG_VALUES = 100_000
 MAX_MODELS = 12
-
-_NAMES_A_FILE = r"\.(nc4?|cdf|h5|he5|csv|tsv|txt|gz|parquet|pq)(:|$)"
 
 
 def _not_a_truth_value(value: Any) -> Any:
@@ -362,7 +359,9 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
     if key == "region":
         return path if value.casefold().endswith("json") else value
     if key in ("mask", "covariates", "error"):
-        return path if re.search(_NAMES_A_FILE, value, re.IGNORECASE) else value
+        from msss.io.covariates import FILE_AND_VARIABLE
+
+        return path if FILE_AND_VARIABLE.fullmatch(value) else value
     return path
 
 

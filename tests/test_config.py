@@ -116,6 +116,12 @@ def test_set_changes_and_adds_keys(load):
         load(CLEAN, "grid.spacing=8")
 
 
+@pytest.mark.parametrize("spec", ["dem.tif", "DEM.TIFF:band_1", "dem.parquet:z"])
+def test_a_side_file_of_any_format_starts_at_the_config(load, tmp_path, spec):
+    options = load(f"inputs: a.nc\ncovariates: ['{spec}']\nmask: '{spec}'").read_options()
+    assert [*options["covariates"], options["mask"]] == [f"{tmp_path}/{spec}"] * 2
+
+
 def test_paths_start_at_the_file_but_those_of_set_at_the_working_folder(load, tmp_path):
     text = "inputs: a.nc\nregion: r.geojson\ncovariates: [height, 'dem.nc:z', {file: b.nc}]"
     options = load(text).read_options()

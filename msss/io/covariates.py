@@ -15,7 +15,9 @@ from msss.io.field import Field, describe, open_field
 from msss.io.sources import expand_paths
 
 VIEW_ZENITH, SATELLITE = "view_zenith", "satellite"
-_FILE_AND_VARIABLE = r"(.+\.(?:nc4?|cdf|h5|he5|tiff?|csv|tsv|txt|gz|parquet|pq))(?::(.+))?"
+FILE_AND_VARIABLE = re.compile(
+    r"(.+\.(?:nc4?|cdf|h5|he5|tiff?|csv|tsv|txt|gz|parquet|pq))(?::(.+))?", re.IGNORECASE
+)
 _KEYS = ("file", "variable", "name")
 
 
@@ -32,7 +34,7 @@ class Covariate:
         """Read "VARIABLE", "FILE", "FILE:VARIABLE" or a mapping of file, variable and name."""
         if not isinstance(spec, Mapping):
             text = os.fspath(spec) if isinstance(spec, os.PathLike) else str(spec)
-            parts = re.fullmatch(_FILE_AND_VARIABLE, text, re.IGNORECASE)
+            parts = FILE_AND_VARIABLE.fullmatch(text)
             spec = {"file": parts[1], "variable": parts[2]} if parts else {"variable": text}
         for key in set(spec).difference(_KEYS):
             raise unknown_name("covariate key", key, _KEYS)
