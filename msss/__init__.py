@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from msss import priors, scores
     from msss.errors import InputError
-    from msss.estimator import MSSS
     from msss.io import read
     from msss.io.model_file import load
+    from msss.model.estimator import MSSS
     from msss.pipeline.fill import fill
     from msss.selection import GLMSelector, HingeBasis, LinearSelector
 
@@ -28,7 +28,7 @@ __all__ = [
 
 # Names load on first use, so that `msss --help` does not wait for numba and xarray.
 _HOMES = {
-    "MSSS": "msss.estimator",
+    "MSSS": "msss.model.estimator",
     "GLMSelector": "msss.selection",
     "HingeBasis": "msss.selection",
     "InputError": "msss.errors",

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from sklearn import metrics
 
-from msss.predictive import Predictive
+from msss.model.predictive import Predictive
 
 
 def summarize(predictive: Predictive, values: np.ndarray, level: float = 0.95) -> dict[str, float]:

@@ -19,7 +19,8 @@ import dask.array
 import numpy as np
 from measure import in_new_process, print_table, timed
 
-from msss import MSSS, parallel
+from msss import MSSS
+from msss.runtime import parallel
 from msss.shrinkage.dissection import Node
 from msss.shrinkage.memory import need_by_depth
 

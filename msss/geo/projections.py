@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from pyproj import CRS, Transformer
 from pyproj.exceptions import CRSError, ProjError
 
-from msss.blocks import map_blocks
 from msss.errors import InputError
 from msss.geo.sphere import unit_vectors, wrap_longitude
+from msss.runtime.blocks import map_blocks
 
 LONLAT = CRS.from_epsg(4326)
 CONUS_ALBERS = 5070

@@ -1,12 +1,12 @@
 """Reading observations from files, and writing grids whole or not at all."""
 
-from msss.io.atomic import atomic_folder, atomic_path, refuse_overwrite
 from msss.io.field import list_times
 from msss.io.grid import MAX_GRID_CELLS, Grid
-from msss.io.lock import NETCDF_LOCK
 from msss.io.observations import read, removed_counts
 from msss.io.sources import expand_paths, fingerprint
 from msss.io.writer import write_grid
+from msss.runtime.atomic import atomic_folder, atomic_path, refuse_overwrite
+from msss.runtime.lock import NETCDF_LOCK
 
 __all__ = [
     "MAX_GRID_CELLS",

@@ -8,10 +8,10 @@ import xarray as xr
 
 from msss.errors import InputError
 from msss.io.extras import import_extra
-from msss.io.lock import NETCDF_LOCK
 from msss.io.netcdf import describe_netcdf
 from msss.io.sources import local_copy, short_name
 from msss.io.variables import Catalog, Variable
+from msss.runtime.lock import NETCDF_LOCK
 
 _RANGE = ("valid_range", "valid_min", "valid_max")
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")

@@ -16,17 +16,17 @@ import numpy as np
 import msss
 from msss import priors
 from msss.errors import InputError
-from msss.estimator import MSSS, records
-from msss.fitting import Fit
-from msss.io.atomic import atomic_path
-from msss.io.lock import NETCDF_LOCK
 from msss.kernels.grids import KnotGrids
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Chunks, Points
-from msss.predictive import Scale
+from msss.model.estimator import MSSS, records
+from msss.model.fitting import Fit
+from msss.model.predictive import Scale
+from msss.model.training import Baseline
+from msss.runtime.atomic import atomic_path
+from msss.runtime.lock import NETCDF_LOCK
 from msss.shrinkage.field import SweepField
 from msss.shrinkage.variances import Variances
-from msss.training import Baseline
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree
 

@@ -10,9 +10,9 @@ import netCDF4
 import numpy as np
 
 from msss.errors import InputError
-from msss.io.lock import NETCDF_LOCK
 from msss.io.sources import local_copy, short_name
 from msss.io.variables import Catalog, Variable
+from msss.runtime.lock import NETCDF_LOCK
 
 
 @dataclass(frozen=True)

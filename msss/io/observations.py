@@ -24,7 +24,7 @@ from msss.io.goes import satellite_longitude
 from msss.io.quality import quality_rule
 from msss.io.scene import FILTERS, Layer, Scene, as_number, keep_limits
 from msss.io.sources import expand_paths
-from msss.parallel import compute, map_threads
+from msss.runtime.parallel import compute, map_threads
 
 _RESERVED = ("lon", "lat", "value", "error", "satellite_lon", "obs")
 _NATURAL_BOUNDS = {

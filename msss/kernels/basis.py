@@ -7,9 +7,9 @@ callee in another file changes.
 
 import numpy as np
 
-from msss.compiled import kernel, simd_kernel
 from msss.kernels.blas import LOWER, PLAIN, RIGHT, TRANSPOSED, dgemm, dsyrk, dtrmm
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
+from msss.runtime.compiled import kernel, simd_kernel
 
 Profile = tuple[bool, float]
 

@@ -8,9 +8,9 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from msss import parallel
-from msss.compiled import kernel
 from msss.kernels.lattice import MAX_LEVELS, Lattice
+from msss.runtime import parallel
+from msss.runtime.compiled import kernel
 
 
 @kernel

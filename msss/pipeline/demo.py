@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msss.errors import InputError
-from msss.maps.report import text_report
 from msss.pipeline import single
 from msss.pipeline.outputs import REPORT, check_folder, output_folder
-from msss.pipeline.progress import Progress, quiet
+from msss.report.report import text_report
+from msss.runtime.progress import Progress, quiet
 from msss.studies import scene
 
 if TYPE_CHECKING:

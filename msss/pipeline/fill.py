@@ -10,7 +10,6 @@ import xarray as xr
 from sklearn.base import clone
 
 from msss.errors import InputError
-from msss.estimator import MSSS
 from msss.io import refuse_overwrite, removed_counts, write_grid
 from msss.io.arrays import as_dataset
 from msss.io.geolocation import NoCoordinatesError
@@ -19,10 +18,11 @@ from msss.io.mappings import find_mapping, mapping_attributes
 from msss.io.observations import open_inputs
 from msss.io.tables import is_table, load_table, write_table
 from msss.io.writer import storable
+from msss.model.estimator import MSSS
 from msss.pipeline.fill_model import GapFiller
 from msss.pipeline.fill_points import map_of_points
 from msss.pipeline.predict_blocks import Blocks, gather
-from msss.pipeline.progress import Progress, quiet
+from msss.runtime.progress import Progress, quiet
 
 MAX_CELLS_IN_MEMORY = 100_000_000
 

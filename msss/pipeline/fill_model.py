@@ -11,14 +11,14 @@ import numpy as np
 from sklearn.base import clone
 
 from msss.errors import InputError
-from msss.estimator import MSSS
 from msss.geo import NearestPoint
 from msss.io.observations import Inputs
 from msss.io.scene import Scene
+from msss.model.estimator import MSSS
 from msss.pipeline.design import Design
 from msss.pipeline.metadata import DISTANCE, predicted_variables, provenance
 from msss.pipeline.predict_blocks import Blocks, Target
-from msss.pipeline.progress import Progress, quiet
+from msss.runtime.progress import Progress, quiet
 
 # Values this many observed ranges from the middle of that range are pointed out.
 _WILD = 0.75

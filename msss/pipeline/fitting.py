@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msss.errors import InputError
-from msss.estimator import MSSS
-from msss.maps.frame import Raster
+from msss.model.estimator import MSSS
 from msss.pipeline.map_grid import MapGrid
 from msss.pipeline.metadata import provenance
-from msss.pipeline.progress import Progress
 from msss.pipeline.sample import Sample
 from msss.pipeline.validation import validate
+from msss.report.frame import Raster
+from msss.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from msss.config import Config

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import shapely
 
-from msss.blocks import map_blocks
 from msss.errors import InputError
 from msss.geo import NearestPoint, Projection, Region, fitting_projection
 from msss.geo.sphere import EARTH_RADIUS_KM
-from msss.maps.frame import Bounds, Raster
+from msss.report.frame import Bounds, Raster
+from msss.runtime.blocks import map_blocks
 
 #: Beyond this many places, distances are measured to the centres of small occupied cells.
 MAX_EXACT_PLACES = 5_000_000

@@ -12,11 +12,10 @@ import numpy as np
 import shapely
 
 from msss.errors import InputError
-from msss.estimator import MSSS
 from msss.geo import Projection, Region, get_region, view_zenith
 from msss.io import Grid, write_grid
 from msss.io.covariates import sample_first
-from msss.maps.frame import Bounds, Raster
+from msss.model.estimator import MSSS
 from msss.pipeline.footprint import (
     bounds_in,
     convex_hull,
@@ -28,6 +27,7 @@ from msss.pipeline.footprint import (
 from msss.pipeline.metadata import DISTANCE, predicted_variables
 from msss.pipeline.predict_blocks import predict_cells, scattered
 from msss.pipeline.sample import Sample
+from msss.report.frame import Bounds, Raster
 
 if TYPE_CHECKING:
     from msss.config import Config

@@ -15,7 +15,7 @@ from msss.io.tables import is_table, load_table, write_table
 from msss.pipeline.design import Design
 from msss.pipeline.metadata import predicted_variables, provenance
 from msss.pipeline.predict_blocks import Blocks, Target, gather
-from msss.pipeline.progress import Progress, quiet
+from msss.runtime.progress import Progress, quiet
 
 
 def predict_file(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from msss.estimator import MSSS
 from msss.geo import Region
 from msss.io import Grid
 from msss.io.scene import Layer, sample_layer
+from msss.model.estimator import MSSS
 from msss.pipeline.design import Design
 from msss.pipeline.metadata import MEANINGS
 

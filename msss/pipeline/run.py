@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from msss.io import expand_paths
 from msss.io.covariates import Covariate
-from msss.maps.report import text_report
 from msss.pipeline import series, single
 from msss.pipeline.cluster import connected
 from msss.pipeline.fitting import check_models
 from msss.pipeline.outputs import REPORT, output_folder
-from msss.pipeline.progress import Progress, quiet
 from msss.pipeline.schedule import find_scenes
+from msss.report.report import text_report
+from msss.runtime.progress import Progress, quiet
 
 if TYPE_CHECKING:
     from msss.config import Config

@@ -12,12 +12,10 @@ import numpy as np
 import shapely
 import xarray as xr
 
-from msss.blocks import map_blocks
 from msss.errors import InputError
 from msss.io import removed_counts
 from msss.io.covariates import VIEW_ZENITH, Sampler
 from msss.io.observations import Inputs, open_inputs
-from msss.parallel import active_client, compute, persist
 from msss.pipeline import holdout
 from msss.pipeline.design import Design
 from msss.pipeline.footprint import (
@@ -28,6 +26,8 @@ from msss.pipeline.footprint import (
     round_length,
     units_per_km,
 )
+from msss.runtime.blocks import map_blocks
+from msss.runtime.parallel import active_client, compute, persist
 
 if TYPE_CHECKING:
     from msss.config import Config

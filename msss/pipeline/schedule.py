@@ -17,7 +17,7 @@ from msss.io.tables import is_table
 
 if TYPE_CHECKING:
     from msss.config import Config
-    from msss.pipeline.progress import Progress
+    from msss.runtime.progress import Progress
 
 # Half of the five minutes between one satellite's scans of the contiguous US.
 _SAME_MOMENT_SECONDS = 150.0

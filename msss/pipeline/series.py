@@ -22,16 +22,16 @@ from msss.errors import InputError
 from msss.geo import Projection, fitting_projection
 from msss.io import atomic_folder, atomic_path, fingerprint, refuse_overwrite
 from msss.io.sources import short_name
-from msss.parallel import active_client, map_threads, serial
 from msss.pipeline import stack
 from msss.pipeline.fitting import map_model
 from msss.pipeline.footprint import bounds_in
 from msss.pipeline.map_grid import MapGrid, Tiling
 from msss.pipeline.metadata import spoken_times
 from msss.pipeline.outputs import check_folder, file_stems, output_folder, read_record, write_json
-from msss.pipeline.progress import Progress, quiet
 from msss.pipeline.sample import Sample
 from msss.pipeline.schedule import Scene
+from msss.runtime.parallel import active_client, map_threads, serial
+from msss.runtime.progress import Progress, quiet
 
 if TYPE_CHECKING:
     from msss.config import Config

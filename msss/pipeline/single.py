@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from msss import __version__
-from msss.maps import diagnostics
-from msss.maps.frame import Frame, Raster
-from msss.maps.panels import WIDTH_COLOURS, ColourScale, Panel, draw_maps
-from msss.maps.report import shown_units, value_label, write_report
 from msss.pipeline.fitting import map_model
 from msss.pipeline.footprint import cell_means, longer_side, units_per_km
 from msss.pipeline.map_grid import MapGrid
 from msss.pipeline.metadata import heading
 from msss.pipeline.outputs import REPORT, SUMMARY, file_stems, grid_names, write_summary
-from msss.pipeline.progress import Progress
 from msss.pipeline.sample import Sample
+from msss.report import diagnostics
+from msss.report.frame import Frame, Raster
+from msss.report.panels import WIDTH_COLOURS, ColourScale, Panel, draw_maps
+from msss.report.report import shown_units, value_label, write_report
+from msss.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from msss.config import Config

@@ -15,16 +15,16 @@ import pandas as pd
 from msss import __version__
 from msss.io import NETCDF_LOCK, Grid, write_grid
 from msss.io.tables import write_csv
-from msss.maps.diagnostics import draw_series_scores
-from msss.maps.frame import Frame
-from msss.maps.panels import ColourScale, Panel, draw_maps
-from msss.maps.report import shown_units, value_label, write_report
 from msss.pipeline.fitting import grid_attributes
 from msss.pipeline.map_grid import Tiling, picture_step, variables
 from msss.pipeline.metadata import heading
 from msss.pipeline.outputs import REPORT, SUMMARY, file_stems, grid_names, write_summary
-from msss.pipeline.progress import Progress
 from msss.pipeline.validation import SCORES
+from msss.report.diagnostics import draw_series_scores
+from msss.report.frame import Frame
+from msss.report.panels import ColourScale, Panel, draw_maps
+from msss.report.report import shown_units, value_label, write_report
+from msss.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from msss.config import Config

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from msss import scores
-from msss.blocks import stream_blocks
-from msss.estimator import MSSS
+from msss.model.estimator import MSSS
 from msss.pipeline import holdout
 from msss.pipeline.sample import Sample
+from msss.runtime.blocks import stream_blocks
 
 LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]
 SCORES = ("mse", "mae", "crps", "interval_score", "coverage")

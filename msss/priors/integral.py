@@ -11,8 +11,8 @@ import math
 
 import numpy as np
 
-from msss.compiled import kernel
 from msss.priors.special import log_beta
+from msss.runtime.compiled import kernel
 
 PEARSON = 0  # (g - lower) / scale is BetaPrime(b, a)
 INVERSE_GAMMA = 1  # g is InverseGamma(a, scale)

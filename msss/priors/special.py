@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from msss.compiled import kernel
+from msss.runtime.compiled import kernel
 
 _STIRLING_FROM = 15.0
 

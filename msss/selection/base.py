@@ -49,7 +49,7 @@ class Selector(BaseEstimator):
 
     def plot_inclusion(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the inclusion probabilities as bars, on `ax` or on new axes, and return those."""
-        from msss.maps.selection import plot_inclusion
+        from msss.report.selection import plot_inclusion
 
         return plot_inclusion(self.to_frame(), ax)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from msss.compiled import kernel
-from msss.parallel import map_threads
+from msss.runtime.compiled import kernel
+from msss.runtime.parallel import map_threads
 from msss.selection.glm_target import Frame, Problem, coefficients, log_weight, make_frame
 from msss.selection.imaginary import Reference, log_diffuse_binary, propose, sufficient
 

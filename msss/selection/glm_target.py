@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msss.compiled import kernel
+from msss.runtime.compiled import kernel
 from msss.selection.inputs import DEPENDENT
 from msss.selection.newton import (
     cholesky,

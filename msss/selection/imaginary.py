@@ -11,8 +11,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammaln, softmax
 
-from msss.compiled import kernel, simd_kernel
 from msss.errors import InputError
+from msss.runtime.compiled import kernel, simd_kernel
 
 _MAX_TABLE = 2_000_000
 

@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from msss import priors
 from msss.errors import InputError
-from msss.parallel import one_blas_thread
 from msss.priors.g_priors import Criterion
 from msss.priors.options import check_number
+from msss.runtime.parallel import one_blas_thread
 from msss.selection import inputs, subsets
 from msss.selection.base import Selector, describe
 from msss.selection.linear_posterior import LinearPosterior

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from msss.parallel import map_threads, one_blas_thread
 from msss.priors import GPrior, ModelPrior
+from msss.runtime.parallel import map_threads, one_blas_thread
 from msss.selection import subsets
 from msss.selection.inputs import DEPENDENT
 from msss.selection.shotgun import best_subsets

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from msss.compiled import kernel, simd_kernel
+from msss.runtime.compiled import kernel, simd_kernel
 
 # Small enough to stay in cache, and for a product of this many factors below 2 not to overflow.
 _BLOCK = 512

@@ -8,8 +8,8 @@ perfect fit, where differences of Gram entries would be rounding error.
 import numpy as np
 import scipy.linalg
 
-from msss.compiled import simd_kernel
-from msss.parallel import map_threads, one_blas_thread
+from msss.runtime.compiled import simd_kernel
+from msss.runtime.parallel import map_threads, one_blas_thread
 
 _BLOCK_ROWS = 4096
 # Fixed, so that the result does not depend on the number of cores.

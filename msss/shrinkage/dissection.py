@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import ndimage
 
-from msss.compiled import kernel
 from msss.kernels.grids import KnotGrids
 from msss.kernels.lattice import Lattice
+from msss.runtime.compiled import kernel
 
 Box = tuple[int, int, int, int]
 Path = tuple[Box, ...]

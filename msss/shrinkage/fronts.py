@@ -9,7 +9,6 @@ right-hand side, the means and the residuals fall out of the same steps.
 
 import numpy as np
 
-from msss.compiled import simd_kernel
 from msss.kernels.blas import (
     LEFT,
     LOWER,
@@ -25,6 +24,7 @@ from msss.kernels.blas import (
     dtrsm,
     dtrtri,
 )
+from msss.runtime.compiled import simd_kernel
 
 
 @simd_kernel

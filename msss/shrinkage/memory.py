@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from msss import parallel
 from msss.errors import InputError
+from msss.runtime import parallel
 from msss.shrinkage.dissection import Layout
 
 

@@ -8,9 +8,9 @@ import dask
 import numpy as np
 from dask.delayed import Delayed
 
-from msss import parallel
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Chunks, Points
+from msss.runtime import parallel
 from msss.shrinkage.dissection import Box, Layout, Node, Path, dissect, patch_paths
 from msss.shrinkage.replicates import merge_replicates
 from msss.shrinkage.subtree import Belief, Factors, Subtree

@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from msss import parallel
 from msss.kernels.points import Points
+from msss.runtime import parallel
 from msss.shrinkage import fronts
 from msss.shrinkage.dissection import Box, Layout
 from msss.shrinkage.patches import Patches, Sweep, cell_sums, cell_values, task, window

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from msss import priors
-from msss.maps import studies as figures
 from msss.priors.g_priors import PUBLISHED_LOG10_C, PUBLISHED_R, log_split_odds
+from msss.report import studies as figures
 from msss.studies.published import FLAT_R
 
 N0, RATE = 10_000, 0.05

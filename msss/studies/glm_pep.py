@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from msss.maps import studies as figures
-from msss.parallel import map_threads
+from msss.report import studies as figures
+from msss.runtime.parallel import map_threads
 from msss.selection import GLMSelector
 from msss.studies.tables import cases
 

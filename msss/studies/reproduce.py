@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from msss.errors import unknown_name
-from msss.io.atomic import atomic_folder
+from msss.runtime.atomic import atomic_folder
 
 STUDIES = ("calibration", "hinge", "tree-1d", "glm-pep")
 

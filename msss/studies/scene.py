@@ -12,7 +12,7 @@ from pyproj import CRS
 
 from msss.geo import Projection, get_region, view_zenith
 from msss.io import NETCDF_LOCK
-from msss.parallel import map_threads
+from msss.runtime.parallel import map_threads
 from msss.studies.scene_fields import albedo, cloudiness
 
 #: Albedo added for each degree of view zenith. The demo should recover it.

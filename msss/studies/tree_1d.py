@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from msss.estimator import MSSS
-from msss.maps import studies as figures
+from msss.model.estimator import MSSS
+from msss.report import studies as figures
 from msss.studies import curve, published
 from msss.studies.tables import beside, cases, over_seeds
 

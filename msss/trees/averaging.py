@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import linalg, special
 
-from msss import parallel
-from msss.compiled import kernel
+from msss.runtime import parallel
+from msss.runtime.compiled import kernel
 from msss.trees.posterior import RSS_FLOOR, LogPosterior
 from msss.trees.regression import Regression
 

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.spatial import KDTree
 
-from msss import parallel
 from msss.kernels.basis import fill_draws, fill_moments, packed_diagonal
 from msss.kernels.lattice import Lattice, split_keys
 from msss.kernels.points import morton_order
+from msss.runtime import parallel
 
 _POINTS_A_TASK = 1 << 15
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from msss import parallel
-from msss.compiled import simd_kernel
 from msss.kernels.blas import PLAIN, TRANSPOSED, dgemm
 from msss.kernels.lanes import LANES
+from msss.runtime import parallel
+from msss.runtime.compiled import simd_kernel
 
 _BATCH = 64
 _ROWS_AT_ONCE = 128

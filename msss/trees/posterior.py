@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from msss.compiled import simd_kernel
 from msss.priors import GPrior
+from msss.runtime.compiled import simd_kernel
 
 # Below this share of the null model's RSS, rounding in the Gram entries decides the fit.
 RSS_FLOOR = 1e-12

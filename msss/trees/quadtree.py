@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from msss.compiled import kernel
 from msss.kernels.basis import nonzero_entries
 from msss.kernels.gram import GramStore
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK, knot_keys, split_keys
+from msss.runtime.compiled import kernel
 from msss.trees import updates
 from msss.trees.regression import Regression, padded
 from msss.trees.space import Score, Space

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from msss import parallel
+from msss.runtime import parallel
 from msss.trees import updates
 from msss.trees.inverse import Inverse, explained_blocks
 from msss.trees.updates import BLOCK, PIVOT_TOLERANCE, SparseRows

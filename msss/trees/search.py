@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msss.compiled import kernel
+from msss.runtime.compiled import kernel
 from msss.trees.posterior import LogPosterior
 from msss.trees.space import Space
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msss.compiled import kernel, simd_kernel
 from msss.kernels import lanes
+from msss.runtime.compiled import kernel, simd_kernel
 
 # Columns that share one pass over G. `multiply` and `update_families` are unrolled for this number.
 BLOCK = lanes.LANES

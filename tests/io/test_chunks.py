@@ -5,8 +5,8 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 from msss import read
-from msss.parallel import compute, map_threads
 from msss.pipeline.design import Design
+from msss.runtime.parallel import compute, map_threads
 from tests.io.files import abi_file, lonlat_file
 
 

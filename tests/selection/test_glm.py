@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
 from msss import GLMSelector, InputError
-from msss.parallel import serial
+from msss.runtime.parallel import serial
 from msss.selection.diagnostics import frequency_errors, r_hat_and_ess
 from tests.selection import exact_glm
 

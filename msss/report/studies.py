@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 
-from msss.maps.style import COLOURS, MARKERS, figure
+from msss.report.style import COLOURS, MARKERS, figure
 
 
 class Fit(NamedTuple):

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from msss.arguments import Settings
 from msss.kernels.lattice import MAX_LEVELS, Lattice, split_keys
 from msss.kernels.points import Chunks
-from msss.predictive import Scale
+from msss.model.arguments import Settings
+from msss.model.predictive import Scale
+from msss.model.training import Baseline, Summary
 from msss.shrinkage import geometry
 from msss.shrinkage.field import SweepField
 from msss.shrinkage.memory import require_memory
 from msss.shrinkage.patches import Patches, find_layout
 from msss.shrinkage.variances import estimate_variances
-from msss.training import Baseline, Summary
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree, TreeSearch
 
@@ -66,7 +66,7 @@ def fit(
     rng: np.random.Generator,
     progress: Callable[[str], object],
 ) -> Fit:
-    """Fit a model to the chunks of `msss.training.on_model_scale`. `names` are the covariates'."""
+    """Fit a model to the chunks of `training.on_model_scale`. `names` are the covariates'."""
     summary = tables.reduce(Summary.of, Summary.merge)
     baseline = Baseline.of(summary, n_dims, names, trend=settings.shrink)
     n_fixed, shrink = len(baseline.fit), settings.shrink and not baseline.exact

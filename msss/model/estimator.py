@@ -12,13 +12,14 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from msss import fitting, parallel
-from msss.arguments import Settings
 from msss.errors import InputError
 from msss.kernels.lattice import split_keys
-from msss.predictive import Predictive
+from msss.model import fitting
+from msss.model.arguments import Settings
+from msss.model.predictive import Predictive
+from msss.model.training import as_tables, is_dask, on_model_scale
+from msss.runtime import parallel
 from msss.shrinkage.geometry import angle_and_ratio
-from msss.training import as_tables, is_dask, on_model_scale
 from msss.trees.fitting import MAX_KNOTS
 
 MAX_COVARIATES = 200

@@ -7,7 +7,7 @@ from typing import Any
 from msss import priors
 from msss.errors import InputError, unknown_name
 from msss.kernels.lattice import KERNELS, MAX_LEVELS
-from msss.predictive import Scale
+from msss.model.predictive import Scale
 
 MAX_ROOTS = 64
 _CHOICES = {

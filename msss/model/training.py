@@ -11,7 +11,7 @@ import numpy as np
 from msss.errors import InputError
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Chunks, Points
-from msss.predictive import Scale
+from msss.model.predictive import Scale
 
 MIN_POINTS = 5
 # Shares of a variance that count as nothing: for a covariate, and for the response.

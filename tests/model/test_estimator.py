@@ -225,7 +225,7 @@ def test_a_seed_is_drawn_recorded_and_enough_to_repeat_the_fit(model):
 
 def test_the_search_stops_at_its_limit_on_knots_and_says_so(monkeypatch):
     monkeypatch.setattr("msss.trees.fitting.MAX_KNOTS", 70)
-    monkeypatch.setattr("msss.estimator.MAX_KNOTS", 70)
+    monkeypatch.setattr("msss.model.estimator.MAX_KNOTS", 70)
     with pytest.warns(ConvergenceWarning, match="limit of 70 knots"):
         model = MSSS(unselected="zero", random_state=0).fit(*wavy_field(3000)[:2])
     assert not model.converged_ and model.trace_["n_knots"].max() == 70

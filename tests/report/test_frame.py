@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from msss.geo import fitting_projection
-from msss.maps.frame import Frame, Raster
-from msss.maps.panels import ColourScale, Panel, draw_maps
+from msss.report.frame import Frame, Raster
+from msss.report.panels import ColourScale, Panel, draw_maps
 
 BOXES = {
     "conus": (-124, 25, -67, 49),

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
-from msss.maps.style import COLOURS, MARKERS, figure, shortened
+from msss.report.style import COLOURS, MARKERS, figure, shortened
 
 HOLDOUT_NAMES = {"random": "Random places", "blocks": "Blocks"}
 # A distance class with fewer points, or a smaller share of them, says too little to draw.

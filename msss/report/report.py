@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 from ruamel.yaml import YAML
 
-from msss.maps.diagnostics import HOLDOUT_NAMES
-from msss.maps.style import shortened
+from msss.report.diagnostics import HOLDOUT_NAMES
+from msss.report.style import shortened
 
 _FILTER_NAMES = {
     "missing": "No value",
@@ -45,7 +45,7 @@ def write_report(path: Path, template: str, summary: dict[str, Any]) -> None:
         return base64.b64encode(file.read_bytes()).decode() if file.exists() else None
 
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("msss.maps"),
+        loader=jinja2.PackageLoader("msss.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from msss.maps.style import COLOURS, shortened
+from msss.report.style import COLOURS, shortened
 
 _MOST_BARS = 40
 

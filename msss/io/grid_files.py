@@ -10,7 +10,7 @@ import numpy as np
 from msss.errors import InputError
 from msss.io.extras import import_extra
 from msss.io.grid import Grid
-from msss.io.lock import NETCDF_LOCK
+from msss.runtime.lock import NETCDF_LOCK
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from msss.geo import borders
-from msss.maps.frame import Frame, Raster
-from msss.maps.style import figure, shortened
+from msss.report.frame import Frame, Raster
+from msss.report.style import figure, shortened
 
 # Inches around the panels: for tick labels, a panel's title, the heading, and the colour bar.
 _LEFT, _GAP, _ABOVE, _BELOW, _HEADING, _FOOT = 0.5, 0.12, 0.25, 0.2, 0.35, 0.78

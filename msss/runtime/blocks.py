@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import dask
 
-from msss.parallel import compute
+from msss.runtime.parallel import compute
 
 Result = TypeVar("Result")
 

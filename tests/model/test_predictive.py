@@ -4,7 +4,7 @@ import scoringrules
 from scipy import stats
 
 from msss import scores
-from msss.predictive import Predictive, Scale
+from msss.model.predictive import Predictive, Scale
 
 RNG = np.random.default_rng(0)
 MEAN, FIELD, NOISE = RNG.normal(size=50), RNG.uniform(0.01, 1, 50), RNG.uniform(0.01, 0.3, 50)

@@ -1,0 +1,1 @@
+"""`MSSS`: its arguments, baseline, predictive distribution and stored form."""
