@@ -12,14 +12,14 @@ import xarray as xr
 
 from msss.errors import InputError, unknown_name
 from msss.io import goes
-from msss.io.arrays import describe_dataset, describe_geotiff
-from msss.io.geolocation import EASTING, LATITUDE, LONGITUDE, NORTHING, coordinate_pairs, locate
+from msss.io.cf.coordinates import EASTING, LATITUDE, LONGITUDE, NORTHING, coordinate_pairs, locate
+from msss.io.cf.quality import is_flag
+from msss.io.formats.arrays import describe_dataset, describe_geotiff
+from msss.io.formats.netcdf import describe_netcdf
+from msss.io.formats.tables import describe_table, is_table
 from msss.io.grid import Grid, check_size
-from msss.io.netcdf import describe_netcdf
-from msss.io.quality import is_flag
 from msss.io.slices import ChoiceNeededError, choose_levels, choose_time, listing, time_axis
 from msss.io.sources import expand_paths, short_name
-from msss.io.tables import describe_table, is_table
 from msss.io.variables import Catalog, Variable
 
 Source = str | xr.Dataset

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from msss.io.mappings import find_mapping
+from msss.io.cf.mappings import find_mapping
 from msss.io.variables import Catalog, Variable
 
 MAIN_FIELDS = ("BHRiso", "LSA", "LST", "AOD", "SST", "TPW", "CMI")

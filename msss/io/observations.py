@@ -17,11 +17,11 @@ import xarray as xr
 
 from msss.errors import InputError
 from msss.geo import get_region
-from msss.io.arrays import as_dataset
+from msss.io.cf.quality import quality_rule
 from msss.io.covariates import SATELLITE, VIEW_ZENITH, Covariate
 from msss.io.field import Field, Source, describe, open_field
+from msss.io.formats.arrays import as_dataset
 from msss.io.goes import satellite_longitude
-from msss.io.quality import quality_rule
 from msss.io.scene import FILTERS, Layer, Scene, as_number, keep_limits
 from msss.io.sources import expand_paths
 from msss.runtime.parallel import compute, map_threads

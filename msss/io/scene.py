@@ -10,10 +10,10 @@ import numpy as np
 
 from msss.errors import InputError, unknown_name
 from msss.geo import Region, view_zenith
+from msss.io.cf.quality import QualityRule
 from msss.io.covariates import VIEW_ZENITH, Sampler
 from msss.io.field import Field
 from msss.io.grid import BLOCK_CELLS
-from msss.io.quality import QualityRule
 
 # In the order applied. A pixel counts under the first filter that removes it.
 FILTERS = (

@@ -14,9 +14,9 @@ import numpy as np
 from msss import __version__
 from msss.errors import InputError, unknown_name
 from msss.geo.projections import LONLAT
+from msss.io.cf.mappings import axis_attributes, mapping_attributes
 from msss.io.grid import Grid
 from msss.io.grid_files import Array, GeoTiffFile, Layout, NetcdfFile, ZarrStore
-from msss.io.mappings import axis_attributes, mapping_attributes
 from msss.runtime.atomic import atomic_path
 
 _FORMATS: dict[str, Any] = {

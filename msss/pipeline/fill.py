@@ -11,12 +11,12 @@ from sklearn.base import clone
 
 from msss.errors import InputError
 from msss.io import refuse_overwrite, removed_counts, write_grid
-from msss.io.arrays import as_dataset
-from msss.io.geolocation import NoCoordinatesError
+from msss.io.cf.coordinates import NoCoordinatesError
+from msss.io.cf.mappings import find_mapping, mapping_attributes
+from msss.io.formats.arrays import as_dataset
+from msss.io.formats.tables import is_table, load_table, write_table
 from msss.io.grid import check_size
-from msss.io.mappings import find_mapping, mapping_attributes
 from msss.io.observations import open_inputs
-from msss.io.tables import is_table, load_table, write_table
 from msss.io.writer import storable
 from msss.model.estimator import MSSS
 from msss.pipeline.fill_model import GapFiller

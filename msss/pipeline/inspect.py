@@ -9,9 +9,9 @@ import numpy as np
 
 from msss.geo import wrap_longitude
 from msss.io import Grid, expand_paths
+from msss.io.cf.quality import find_flag, flag_meanings
 from msss.io.field import candidate_fields, describe
 from msss.io.observations import open_inputs
-from msss.io.quality import find_flag, flag_meanings
 from msss.io.scene import FILTERS, Scene
 from msss.io.slices import ChoiceNeededError
 from msss.io.variables import Variable

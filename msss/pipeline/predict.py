@@ -10,8 +10,8 @@ from msss.errors import InputError
 from msss.geo import get_region
 from msss.io import expand_paths, refuse_overwrite, write_grid
 from msss.io.field import describe, open_places
+from msss.io.formats.tables import is_table, load_table, write_table
 from msss.io.model_file import load
-from msss.io.tables import is_table, load_table, write_table
 from msss.pipeline.design import Design
 from msss.pipeline.metadata import predicted_variables, provenance
 from msss.pipeline.predict_blocks import Blocks, Target, gather

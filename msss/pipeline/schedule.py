@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from msss.errors import InputError
 from msss.io import list_times
 from msss.io.field import choose_variable, describe
+from msss.io.formats.tables import is_table
 from msss.io.goes import satellite_longitude
 from msss.io.slices import choose_time
 from msss.io.sources import short_name
-from msss.io.tables import is_table
 
 if TYPE_CHECKING:
     from msss.config import Config

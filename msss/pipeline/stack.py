@@ -14,7 +14,7 @@ import pandas as pd
 
 from msss import __version__
 from msss.io import NETCDF_LOCK, Grid, write_grid
-from msss.io.tables import write_csv
+from msss.io.formats.tables import write_csv
 from msss.pipeline.fitting import grid_attributes
 from msss.pipeline.map_grid import Tiling, picture_step, variables
 from msss.pipeline.metadata import heading

@@ -10,8 +10,8 @@ from pyproj import CRS
 
 from msss.errors import InputError
 from msss.geo.projections import LONLAT, get_crs, is_lonlat
+from msss.io.cf.mappings import find_mapping, in_axis_units, is_scan_angle, mapping_crs
 from msss.io.grid import Grid, Places, degrees
-from msss.io.mappings import find_mapping, in_axis_units, is_scan_angle, mapping_crs
 from msss.io.variables import Catalog, Variable
 
 Pair = tuple[Variable, Variable]

@@ -8,7 +8,7 @@ import xarray as xr
 
 from msss.errors import InputError
 from msss.io.extras import import_extra
-from msss.io.netcdf import describe_netcdf
+from msss.io.formats.netcdf import describe_netcdf
 from msss.io.sources import local_copy, short_name
 from msss.io.variables import Catalog, Variable
 from msss.runtime.lock import NETCDF_LOCK

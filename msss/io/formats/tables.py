@@ -19,8 +19,8 @@ import pandas as pd
 import pyarrow
 
 from msss.errors import InputError
-from msss.io.cells import NUMBER, is_blank, parse_numbers
-from msss.io.geolocation import EASTING, LATITUDE, LONGITUDE, NORTHING
+from msss.io.cf.coordinates import EASTING, LATITUDE, LONGITUDE, NORTHING
+from msss.io.formats.cells import NUMBER, is_blank, parse_numbers
 from msss.io.sources import local_copy, short_name
 from msss.io.variables import Catalog, Variable
 from msss.runtime.atomic import atomic_path

@@ -1,0 +1,1 @@
+"""The CF conventions, whatever the format: coordinates, times, flags and packing."""
