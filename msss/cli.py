@@ -76,7 +76,7 @@ def run(
     ] = None,
 ) -> None:
     """Fit, score and map the models of a config, and write a report."""
-    from msss.config import load_config
+    from msss.config_file import load_config
 
     settings = load_config(config, overrides or ())
     from msss.pipeline.run import run_config
@@ -97,7 +97,7 @@ def demo(
     ),
 ) -> None:
     """Make a synthetic East + West albedo scene, and run it."""
-    from msss.config import load_config
+    from msss.config_file import load_config
     from msss.pipeline.demo import run_demo
 
     with _progress_bars() as progress:

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from msss import MSSS, InputError
-from msss.config import MAX_CONFIG_BYTES, Config, Model, load_config
+from msss.config import Config, Model
+from msss.config_file import MAX_CONFIG_BYTES, load_config
 
 ROOT = Path(__file__).parents[1]
 CLEAN = """\

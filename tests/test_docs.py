@@ -12,7 +12,7 @@ import pytest
 import typer
 
 from msss import cli, read
-from msss.config import load_config
+from msss.config_file import load_config
 from msss.pipeline import demo
 from tests.command import in_process
 from tests.pipeline.runs import field

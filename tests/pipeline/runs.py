@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from msss.config import load_config
+from msss.config_file import load_config
 from msss.pipeline.run import run_config
 
 TREE = {"unselected": "zero", "roots": 3, "max_iter": 15}

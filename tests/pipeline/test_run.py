@@ -7,7 +7,7 @@ import xarray as xr
 from pyproj import Geod
 
 import msss
-from msss.config import load_config
+from msss.config_file import load_config
 from msss.pipeline import single
 from msss.pipeline.sample import Sample
 from tests.pipeline.runs import NOISE_SD, TREE, contents, field, places, run, stations, wave

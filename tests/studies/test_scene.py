@@ -8,7 +8,7 @@ import xarray as xr
 from pyproj import Geod
 
 import msss
-from msss.config import load_config
+from msss.config_file import load_config
 from msss.pipeline.demo import CONFIG_NAME, run_demo
 from msss.studies import scene
 
