@@ -1,103 +1,174 @@
-"""The fitted model as a NetCDF file of plain arrays and JSON. Nothing in it is ever executed.
+"""Model files: named records of plain values and arrays in NetCDF. Nothing in one is executed.
 
-Version 1 holds the estimator's arguments, the baseline, the lattice and the tree. A published
-model adds its coefficients' mean and covariance. A default model adds its variances and its
-training points, which are far smaller than its posterior; that is swept out again on first use.
+A group for each record would make a long series slow to open, since NetCDF reads every group's
+header first. So version 2 has a few checksummed vectors, which records are appended to:
+
+- ``float64``, ``int64`` and so on hold every array of that type, flattened, end to end.
+- ``text`` holds a JSON document for each record: its plain ``values``, and its ``arrays`` as
+  [path of keys, type, start, shape]. A last document maps the records' names to their
+  [start, stop] in ``text``, and the attribute ``index_start`` says where that begins.
+
+Version 1 had one model, in groups. It is read as a single record named ``model``.
 """
 
 import json
+import math
 import os
-from dataclasses import fields
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import netCDF4
 import numpy as np
 
 import msss
-from msss import priors
 from msss.errors import InputError
-from msss.kernels.grids import KnotGrids
-from msss.kernels.lattice import Lattice
-from msss.kernels.points import Chunks, Points
-from msss.model.estimator import MSSS, records
-from msss.model.fitting import Fit
-from msss.model.predictive import Scale
-from msss.model.training import Baseline
+from msss.model import stored
+from msss.model.stored import Record
 from msss.runtime.atomic import atomic_path
 from msss.runtime.lock import NETCDF_LOCK
-from msss.shrinkage.field import SweepField
-from msss.shrinkage.variances import Variances
-from msss.trees.field import TreeField
-from msss.trees.fitting import Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_ATTRIBUTE = "msss_model_format"
+_CHUNK = 1 << 14
 
 
-def save(model: MSSS, path: str | os.PathLike) -> None:
-    """Write a fitted model. The file appears whole or not at all."""
-    fit, field = model._fit, model._fit.field
-    parts = {
-        "scale": _state(fit.scale),
-        "baseline": _state(fit.baseline),
-        "tree": _state(fit.tree),
-        "lattice": _state(field.lattice),
-        "model": {
-            "arguments": _arguments(model),
-            "effects": model.covariate_effects_,
-            "seed": model.seed_,
-            "metadata": model.metadata_,
-            "feature_names": list(getattr(model, "feature_names_in_", [])),
-        },
-    }
-    if isinstance(field, TreeField):
-        parts["tree_field"] = _state(field)
-    else:
-        parts["sweep_field"] = {"n_levels": field.n_levels, **field.variances._asdict()}
+def write_records(
+    path: str | os.PathLike, records: Iterable[tuple[str, Record]], synthetic: bool = False
+) -> None:
+    """Write (name, record) pairs, one at a time. The file appears whole or not at all.
+
+    An iterator within a record is written an item at a time, and read back as a list.
+    """
     with atomic_path(path) as temporary:
-        with NETCDF_LOCK, netCDF4.Dataset(temporary, "w") as file:
+        with NETCDF_LOCK:
+            file = netCDF4.Dataset(temporary, "w")
             file.title = "A fitted msss model; open it with msss.load"
             file.source = f"msss {msss.__version__}"
             file.setncattr(_VERSION_ATTRIBUTE, FORMAT_VERSION)
-            if model.metadata_.get("synthetic"):
+            if synthetic:
                 file.comment = "Fitted to SYNTHETIC data"
-            for name, values in parts.items():
-                _write_group(file.createGroup(name), values)
-        # The lock is released between patches, whose tasks may have to read NetCDF themselves.
-        for number, table in enumerate(field.tables() if isinstance(field, SweepField) else ()):
-            with NETCDF_LOCK, netCDF4.Dataset(temporary, "a") as file:
-                _write_array(file.createGroup("points"), f"patch_{number}", table)
+        # The lock is released between arrays, whose tasks may have to read NetCDF themselves.
+        try:
+            index = {}
+            for name, record in records:
+                arrays: list = []
+                values = _set_arrays_aside(file, record, [], arrays)
+                index[name] = _append_text(file, {"values": values, "arrays": arrays})
+            start, _ = _append_text(file, index)
+            with NETCDF_LOCK:
+                file.index_start = start
+        finally:
+            with NETCDF_LOCK:
+                file.close()
 
 
-def load(path: str | os.PathLike) -> MSSS:
-    """Open a model written by `MSSS.save`, in this or any earlier release.
+def _set_arrays_aside(file: netCDF4.Dataset, value: Any, path: list, arrays: list) -> Any:
+    """Return a value with None for each array, which is written and listed in `arrays`."""
+    if isinstance(value, np.ndarray):
+        flat = value.ravel().view("uint8") if value.dtype == bool else value.ravel()
+        arrays.append([path, value.dtype.name, _append(file, flat.dtype.name, flat), value.shape])
+        return None
+    if isinstance(value, dict):
+        return {key: _set_arrays_aside(file, value[key], [*path, key], arrays) for key in value}
+    if isinstance(value, list | tuple | Iterator):
+        return [_set_arrays_aside(file, item, [*path, i], arrays) for i, item in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
 
-    Parameters
-    ----------
-    path : str or path
 
-    Returns
-    -------
-    MSSS
-        Fitted, and giving the predictions of the model that was saved.
-    """
-    if not os.path.isfile(path):
-        raise InputError(f"The model file {path} does not exist.")
-    try:
-        with NETCDF_LOCK, netCDF4.Dataset(os.path.abspath(path)) as file:
-            _check_version(path, getattr(file, _VERSION_ATTRIBUTE, None))
+def _append_text(file: netCDF4.Dataset, document: Any) -> tuple[int, int]:
+    text = np.frombuffer(json.dumps(document).encode(), "uint8")
+    start = _append(file, "text", text)
+    return start, start + len(text)
+
+
+def _append(file: netCDF4.Dataset, name: str, values: np.ndarray) -> int:
+    with NETCDF_LOCK:
+        if name not in file.variables:
+            axis = file.createDimension(f"n_{name}")
+            packing = {"compression": "zlib", "complevel": 1, "chunksizes": [_CHUNK]}
+            file.createVariable(name, values.dtype, [axis], fletcher32=True, **packing)
             file.set_auto_maskandscale(False)
-            parts = {name: _read_group(group) for name, group in file.groups.items()}
-        return _rebuild(parts)
-    except InputError:
-        raise
-    except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"The model file {path} is damaged or incomplete ({error}). Fit and save it again."
-        ) from error
+        start = len(file[name])
+        if values.size:
+            file[name][start : start + values.size] = values
+    return start
 
 
-def _check_version(path: str | os.PathLike, version: Any) -> None:
+class ModelFile:
+    """An open model file, whose records are read when they are asked for.
+
+    It keeps the file open, so it goes on reading the same model if the path is written over.
+
+    Attributes
+    ----------
+    version : int
+    names : list of str
+        The records, in the order of writing.
+    """
+
+    def __init__(self, path: str | os.PathLike) -> None:
+        if not os.path.isfile(path):
+            raise InputError(f"The model file {path} does not exist.")
+        self.path = path
+        with self.checked(), NETCDF_LOCK:
+            self._file = netCDF4.Dataset(os.path.abspath(path))
+            self._file.set_auto_maskandscale(False)
+            self.version = _version(path, self._file)
+            self._index = (
+                {"model": ()} if self.version == 1 else self._document(self._file.index_start, None)
+            )
+        self.names = list(self._index)
+
+    def __enter__(self) -> "ModelFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Let go of the file."""
+        if file := self.__dict__.pop("_file", None):
+            with NETCDF_LOCK:
+                file.close()
+
+    def read(self, name: str) -> Record:
+        """Return one record, in the present version's form."""
+        with self.checked(), NETCDF_LOCK:
+            if self.version == 1:
+                return stored.from_version_1(_version_1_group(self._file))
+            document = self._document(*self._index[name])
+            for path, dtype, start, shape in document["arrays"]:
+                parent = document["values"]
+                for key in path[:-1]:
+                    parent = parent[key]
+                vector, size = self._file["uint8" if dtype == "bool" else dtype], math.prod(shape)
+                flat = vector[start : start + size] if size else np.empty(0, vector.dtype)
+                parent[path[-1]] = flat.view(dtype).reshape(shape)
+            return document["values"]
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """Report a failure to read or rebuild a record as damage to this file."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"The model file {self.path} is damaged or incomplete ({error}). "
+                "Fit and save it again."
+            ) from error
+
+    def _document(self, start: int, stop: int | None) -> Any:
+        return json.loads(self._file["text"][start:stop].tobytes())
+
+
+def _version(path: str | os.PathLike, file: netCDF4.Dataset) -> int:
+    version = getattr(file, _VERSION_ATTRIBUTE, None)
     if version is None:
         raise InputError(f"{path} is not an msss model file. A run names those NAME.model.nc.")
     if version > FORMAT_VERSION:
@@ -105,87 +176,22 @@ def _check_version(path: str | os.PathLike, version: Any) -> None:
             f"The model file {path} has format version {version}, and this msss "
             f"({msss.__version__}) reads up to version {FORMAT_VERSION}. Upgrade msss."
         )
+    return int(version)
 
 
-def _state(part: Any) -> dict[str, Any]:
-    return {
-        field.name: getattr(part, field.name) for field in fields(part) if field.name != "lattice"
-    }
-
-
-def _arguments(model: MSSS) -> dict[str, Any]:
-    arguments = model.get_params(deep=False)
-    for name in ("g_prior", "split_prior"):
-        if isinstance(arguments[name], priors.GPrior | priors.ModelPrior):
-            arguments[name] = arguments[name].spec()
-    if isinstance(model.random_state, np.random.Generator | np.random.RandomState):
-        arguments["random_state"] = model.seed_
-    return arguments
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise InputError(f"{value!r} cannot be saved with a model. Keep to what JSON can hold.")
-
-
-def _write_group(group: netCDF4.Group, values: dict[str, Any]) -> None:
-    """Write arrays as variables, record arrays as subgroups, and all else as one JSON attribute."""
-    plain = {name: value for name, value in values.items() if not isinstance(value, np.ndarray)}
-    group.json = json.dumps(plain, default=_plain)
-    for name, array in values.items():
-        if name in plain:
-            continue
-        if not array.dtype.names:
-            _write_array(group, name, array)
-        for column in array.dtype.names or ():
-            _write_array(group.createGroup(name), column, array[column])
-
-
-def _write_array(group: netCDF4.Group, name: str, array: np.ndarray) -> None:
-    axes = [group.createDimension(f"{name}_{axis}", size) for axis, size in enumerate(array.shape)]
-    variable = group.createVariable(name, array.dtype, axes, fletcher32=True, fill_value=False)
-    if array.size:
-        variable[:] = array
-
-
-def _read_group(group: netCDF4.Group) -> dict[str, Any]:
+def _version_1_group(group: netCDF4.Group) -> Record:
     values = json.loads(getattr(group, "json", "{}"))
     values |= {name: variable[:] for name, variable in group.variables.items()}
-    for name, table in group.groups.items():
-        values[name] = records(**_read_group(table))
-    return values
+    return values | {name: _version_1_group(child) for name, child in group.groups.items()}
 
 
-def _rebuild(parts: dict[str, dict[str, Any]]) -> MSSS:
-    lattice, baseline = Lattice(**parts["lattice"]), Baseline(**parts["baseline"])
-    own, n_fixed = parts["model"], len(baseline.fit)
-    field: TreeField | SweepField
-    # Compiled kernels trust these sizes.
-    if "tree_field" in parts:
-        field = TreeField(lattice, **parts["tree_field"])
-        size = len(field.keys) + n_fixed
-        whole = field.mean.shape == (size,) and field.covariance.shape == (size * (size + 1) // 2,)
-    else:
-        points = Points(lattice, np.hstack(list(parts["points"].values())))
-        n_levels = parts["sweep_field"].pop("n_levels")
-        prior, place_noise, noise = variances = Variances(**parts["sweep_field"])
-        field = SweepField(lattice, n_levels, Chunks([points]), variances)
-        whole = (
-            prior.shape == (KnotGrids(lattice, n_levels).size + n_fixed,)
-            and place_noise.shape == noise.shape == lattice.shape(n_levels - 1)[::-1]
-            and len(points.columns) == n_fixed + 1
-        )
-    if not whole:
-        raise ValueError("its arrays do not agree in size")
-    arguments: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in own["arguments"].items()
-    }
-    model = MSSS(**arguments)
-    model.n_features_in_ = len(baseline.centre)
-    if own["feature_names"]:
-        model.feature_names_in_ = np.array(own["feature_names"], object)
-    fit = Fit(Scale(**parts["scale"]), baseline, Tree(**parts["tree"]), field)
-    model._adopt(fit, own["effects"], own["seed"], own["metadata"])
-    return model
+def save(model: "msss.MSSS", path: str | os.PathLike) -> None:
+    """Write a fitted `MSSS` as the one record of a file."""
+    synthetic = bool(model.metadata_.get("synthetic"))
+    write_records(path, [("model", stored.to_record(model))], synthetic)
+
+
+def load(path: str | os.PathLike) -> "msss.MSSS":
+    """Open a model written by `MSSS.save`, in this or any earlier release."""
+    with ModelFile(path) as file, file.checked():
+        return stored.from_record(file.read("model"))

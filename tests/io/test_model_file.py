@@ -67,13 +67,13 @@ def test_a_stored_version_1_file_predicts_what_it_did_when_saved(kind):
 
 
 def test_a_damaged_file_is_refused_by_name(saved, tmp_path):
-    model, _, path = saved
+    path = saved[2]
     whole, damaged = path.read_bytes(), tmp_path / "damaged.nc"
     for content in (b"", b"not a model", whole[: len(whole) // 2], whole[:-500]):
         damaged.write_bytes(content)
         with pytest.raises(InputError, match=r"damaged\.nc is damaged"):
             msss.load(damaged)
-    start = whole.index(model._fit.baseline.fit.tobytes())
+    start = whole.rindex(b"\x78\x01") + 20  # within a compressed block
     damaged.write_bytes(whole[:start] + b"\x01" * 8 + whole[start + 8 :])
     with pytest.raises(InputError, match=r"damaged\.nc is damaged"):
         msss.load(damaged)
@@ -85,8 +85,8 @@ def test_newer_foreign_and_missing_files_are_refused_by_name(saved, tmp_path):
         msss.load(other)
     other.write_bytes(saved[2].read_bytes())
     with netCDF4.Dataset(other, "a") as file:
-        file.msss_model_format = 2
-    with pytest.raises(InputError, match=r"other\.nc has format version 2.*Upgrade"):
+        file.msss_model_format = 3
+    with pytest.raises(InputError, match=r"other\.nc has format version 3.*Upgrade"):
         msss.load(other)
     netCDF4.Dataset(other, "w").close()
     with pytest.raises(InputError, match=r"other\.nc is not an msss model"):

@@ -1,0 +1,179 @@
+"""A fitted `MSSS` as a record: nested dicts and lists of numeric arrays and plain values.
+
+The keys below are the file format. They are spelled out so that renaming an attribute cannot change
+it, and a change to them needs a new format version with a migration. A published model stores its
+coefficients' mean and covariance. A default model stores its variances and its training points,
+which are far smaller than its posterior.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from msss import priors
+from msss.errors import InputError
+from msss.kernels.grids import KnotGrids
+from msss.kernels.lattice import Lattice
+from msss.kernels.points import Chunks, Points
+from msss.model.estimator import MSSS, records
+from msss.model.fitting import Fit
+from msss.model.predictive import Scale
+from msss.model.training import Baseline
+from msss.shrinkage.field import SweepField
+from msss.shrinkage.variances import Variances
+from msss.trees.field import TreeField
+from msss.trees.fitting import Tree
+
+Record = dict[str, Any]
+
+# For each part, its keys in the record and the attributes that they are read from and restored to.
+_SCALE = {"transform": "transform", "low": "low", "high": "high"}
+_BASELINE = {
+    "centre": "centre",
+    "basis": "basis",
+    "low": "low",
+    "high": "high",
+    "fit": "fit",
+    "unit": "unit",
+    "exact": "exact",
+    "weight_unit": "weight_unit",
+    "typical_weight": "typical_weight",
+}
+_LATTICE = {
+    "matrix": "matrix",
+    "origin": "origin",
+    "extent": "extent",
+    "kernel": "kernel",
+    "nu": "nu",
+    "width": "width",
+}
+_TREE = {"keys": "keys", "probability": "probability", "depth": "depth", "converged": "converged"}
+_TREE_FIELD = {
+    "keys": "keys",
+    "mean": "mean",
+    "covariance": "covariance",
+    "noise": "noise",
+    "spread": "spread",
+}
+_VARIANCES = {"prior": "prior", "place_noise": "place_noise", "noise": "noise"}
+_TRACE = ("log_posterior", "n_knots")
+_EFFECTS = ("mean", "sd", "lower", "upper")
+
+
+def to_record(model: MSSS) -> Record:
+    """Return all that a fitted model holds. Its training points come as an iterator of arrays."""
+    fit = model._fit
+    return {
+        "arguments": arguments_to_record(model),
+        "seed": model.seed_,
+        "metadata": _plain(model.metadata_),
+        "feature_names": _plain(getattr(model, "feature_names_in_", [])),
+        "effects": {name: model.covariate_effects_[name] for name in _EFFECTS},
+        "scale": _take(fit.scale, _SCALE),
+        "baseline": _take(fit.baseline, _BASELINE),
+        "lattice": _take(fit.field.lattice, _LATTICE),
+        "tree": _take(fit.tree, _TREE),
+        "trace": {name: fit.tree.trace[name] for name in _TRACE},
+        "field": _field_to_record(fit.field),
+    }
+
+
+def from_record(record: Record) -> MSSS:
+    """Return the fitted model of a record. Raises `ValueError` or `KeyError` if it is not whole."""
+    lattice = Lattice(**_give(record["lattice"], _LATTICE))
+    baseline = Baseline(**_give(record["baseline"], _BASELINE))
+    trace = records(**{name: record["trace"][name] for name in _TRACE})
+    fit = Fit(
+        Scale(**_give(record["scale"], _SCALE)),
+        baseline,
+        Tree(**_give(record["tree"], _TREE), trace=trace),
+        _field_from_record(record["field"], lattice, len(baseline.fit)),
+    )
+    model = arguments_from_record(record["arguments"])
+    model.n_features_in_ = len(baseline.centre)
+    if record["feature_names"]:
+        model.feature_names_in_ = np.array(record["feature_names"], object)
+    effects = records(**{name: record["effects"][name] for name in _EFFECTS})
+    model._adopt(fit, effects, record["seed"], record["metadata"])
+    return model
+
+
+def arguments_to_record(model: MSSS) -> Record:
+    """Return the arguments of a model, fitted or not, as plain values."""
+    arguments = model.get_params(deep=False)
+    for name in ("g_prior", "split_prior"):
+        if isinstance(arguments[name], priors.GPrior | priors.ModelPrior):
+            arguments[name] = arguments[name].spec()
+    if isinstance(model.random_state, np.random.Generator | np.random.RandomState):
+        arguments["random_state"] = getattr(model, "seed_", None)
+    return _plain(arguments)
+
+
+def arguments_from_record(record: Record) -> MSSS:
+    """Return an unfitted model with the arguments of `arguments_to_record`."""
+    arguments: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in record.items()
+    }
+    return MSSS(**arguments)
+
+
+def from_version_1(groups: dict[str, Record]) -> Record:
+    """Return the record of a version-1 file, given its groups as nested dicts."""
+    own, tree = groups["model"], dict(groups["tree"])
+    if "tree_field" in groups:
+        field = {"kind": "tree", **groups["tree_field"]}
+    else:
+        field = {"kind": "sweep", **groups["sweep_field"], "points": [*groups["points"].values()]}
+    return {
+        **{key: own[key] for key in ("arguments", "seed", "metadata", "feature_names", "effects")},
+        **{key: groups[key] for key in ("scale", "baseline", "lattice")},
+        "trace": tree.pop("trace"),
+        "tree": tree,
+        "field": field,
+    }
+
+
+def _field_to_record(field: TreeField | SweepField) -> Record:
+    if isinstance(field, TreeField):
+        return {"kind": "tree", **_take(field, _TREE_FIELD)}
+    variances = _take(field.variances, _VARIANCES)
+    return {"kind": "sweep", "n_levels": field.n_levels, **variances, "points": field.tables()}
+
+
+def _field_from_record(record: Record, lattice: Lattice, n_fixed: int) -> TreeField | SweepField:
+    field: TreeField | SweepField
+    # Compiled kernels trust these sizes.
+    if record["kind"] == "tree":
+        field = TreeField(lattice, **_give(record, _TREE_FIELD))
+        size = len(field.keys) + n_fixed
+        whole = field.mean.shape == (size,) and field.covariance.shape == (size * (size + 1) // 2,)
+    else:
+        points, n_levels = Points(lattice, np.hstack(list(record["points"]))), record["n_levels"]
+        prior, place_noise, noise = variances = Variances(**_give(record, _VARIANCES))
+        field = SweepField(lattice, n_levels, Chunks([points]), variances)
+        whole = (
+            prior.shape == (KnotGrids(lattice, n_levels).size + n_fixed,)
+            and place_noise.shape == noise.shape == lattice.shape(n_levels - 1)[::-1]
+            and len(points.columns) == n_fixed + 1
+        )
+    if not whole:
+        raise ValueError("its arrays do not agree in size")
+    return field
+
+
+def _take(part: Any, schema: dict[str, str]) -> Record:
+    return {key: getattr(part, attribute) for key, attribute in schema.items()}
+
+
+def _give(record: Record, schema: dict[str, str]) -> dict[str, Any]:
+    return {attribute: record[key] for key, attribute in schema.items()}
+
+
+def _plain(value: Any) -> Any:
+    def convert(item: Any) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        raise InputError(f"{item!r} cannot be saved with a model. Keep to what JSON can hold.")
+
+    return json.loads(json.dumps(value, default=convert))
