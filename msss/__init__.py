@@ -42,7 +42,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)
-    if name in __all__:
+    if name in (*__all__, "io"):
         return import_module(f"msss.{name}")
     raise AttributeError(f"module 'msss' has no attribute {name!r}")
 

@@ -3,32 +3,38 @@
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from msss.errors import InputError, unknown_name
 from msss.io import goes
 from msss.io.cf.coordinates import EASTING, LATITUDE, LONGITUDE, NORTHING, coordinate_pairs, locate
+from msss.io.cf.kinds import refuse_unless_quantity
+from msss.io.cf.no_data import may_hold_code, undeclared_codes
 from msss.io.cf.quality import is_flag
-from msss.io.formats.arrays import describe_dataset, describe_geotiff
-from msss.io.formats.netcdf import describe_netcdf
-from msss.io.formats.tables import describe_table, is_table
-from msss.io.grid import Grid, check_size
-from msss.io.slices import ChoiceNeededError, choose_levels, choose_time, listing, time_axis
-from msss.io.sources import expand_paths, short_name
+from msss.io.cf.times import is_clock, time_axis
+from msss.io.formats import Source as Source
+from msss.io.formats import describe as describe
+from msss.io.grid import BLOCK_CELLS, Grid, check_size
+from msss.io.slices import ChoiceNeededError, choose_levels, choose_time, listing
+from msss.io.sources import expand_paths
 from msss.io.variables import Catalog, Variable
 
-Source = str | xr.Dataset
+_LINKS = ("coordinates", "bounds", "ancillary_variables", "cell_measures", "climatology")
 _LABEL_COLUMNS = r"(.*[_ ])?(id|index|station|date|time)|column \d+|satellite_lon"
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """A map or a list of points, not read yet. `index` fixes its other dimensions."""
+    """A map or a list of points, not read yet. `index` fixes its other dimensions.
+
+    `time` is ISO text in `calendar`, and `missing` the numbers that the user calls gaps.
+    """
 
     catalog: Catalog
     variable: Variable
@@ -37,6 +43,13 @@ class Field:
     time: str | None
     level: str
     missing: Sequence[float]
+    calendar: str = "standard"
+    time_dim: str | None = None
+
+    @property
+    def step(self) -> int:
+        """The position along the input's time dimension."""
+        return self.index[self.time_dim] if self.time_dim else 0
 
     def raw(self, rows: slice, columns: slice = slice(None)) -> np.ndarray:
         """Read the stored numbers of a window."""
@@ -52,11 +65,22 @@ class Field:
         return self.physical(self.raw(rows)[where])
 
     def physical(self, raw: np.ndarray) -> np.ndarray:
-        """Unpack stored numbers, blanking also those that the user calls missing."""
-        values = self.variable.physical(raw)
-        for code in self.missing:
-            values[np.isclose(values, code, rtol=1e-7, atol=0) | (raw == code)] = np.nan
+        """Unpack stored numbers, with NaN for every kind of gap."""
+        values = self._declared(raw)
+        if may_hold_code(self.variable, raw[np.isfinite(values)]):
+            values[np.isin(raw, self._undeclared)] = np.nan
         return values
+
+    def no_data_codes(self, raw: np.ndarray) -> Counter[float]:
+        """Count by code the stored numbers that `physical` takes for undeclared no-data codes."""
+        if not may_hold_code(self.variable, self._sound(raw)):
+            return Counter()
+        return +Counter({code: int(np.count_nonzero(raw == code)) for code in self._undeclared})
+
+    def require_quantity(self) -> None:
+        """Refuse classes and directions, which cannot be averaged."""
+        blocks = map(self.values, self.grid.row_blocks())
+        refuse_unless_quantity(self.catalog.label, self.variable, blocks)
 
     def sibling(self, variable: str | Variable) -> "Field":
         """Return another variable of the same input at the same pixels."""
@@ -69,19 +93,23 @@ class Field:
             )
         return replace(self, variable=variable)
 
+    def _declared(self, raw: np.ndarray) -> np.ndarray:
+        values = self.variable.physical(raw)
+        for code in self.missing:
+            values[np.isclose(values, code, rtol=1e-7, atol=0) | (raw == code)] = np.nan
+        return values
 
-def describe(source: Source) -> Catalog:
-    """List what an input holds."""
-    if isinstance(source, xr.Dataset):
-        return goes.with_gsa_conventions(describe_dataset(source))
-    if is_table(source):
-        return describe_table(source)
-    if short_name(source).casefold().endswith((".tif", ".tiff")):
-        return describe_geotiff(source)
-    return goes.with_gsa_conventions(describe_netcdf(source))
+    def _sound(self, raw: np.ndarray) -> np.ndarray:
+        return raw[np.isfinite(self._declared(raw))]
+
+    @cached_property
+    def _undeclared(self) -> list[float]:
+        """Judged on the whole map, so that the answer does not depend on the blocks."""
+        blocks = (self._sound(self.raw(rows)) for rows in self.grid.row_blocks(8 * BLOCK_CELLS))
+        return undeclared_codes(self.variable, blocks)
 
 
-def open_field(
+def open_steps(
     catalog: Catalog,
     variable: str | None = None,
     *,
@@ -91,21 +119,41 @@ def open_field(
     crs: Any = None,
     missing: Sequence[float] = (),
     helpers: Collection[str] = (),
-) -> Field:
-    """Pick a field. `helpers` name variables with other jobs, which are never the default."""
+) -> list[Field]:
+    """Pick a field, and return it at each of its times or only at `time`.
+
+    The steps share one `Grid` unless their places move. `helpers` name variables with other jobs,
+    which are never the default.
+    """
     chosen = choose_variable(catalog, variable, group, helpers)
     if 0 in chosen.sizes.values():
         raise InputError(f"{catalog.label}: {chosen.base_name!r} is empty. Give a file with data.")
     grid = locate(catalog, chosen, crs)
     check_size(grid.shape[0], math.prod(grid.shape[1:]), f"Cut {catalog.label} into tiles.")
-    time_dim, times = time_axis(catalog, chosen, grid.dims)
-    step = choose_time(catalog.label, times, time)
-    others = [dim for dim in chosen.dims if dim not in (*grid.dims, time_dim)]
-    index, level_text = choose_levels(catalog, chosen, others, level)
-    if time_dim is not None:
-        index[time_dim] = step
-    date = times[step] if times and "T" in times[step] else None
-    return Field(catalog, chosen, replace(grid, index=index), index, date, level_text, missing)
+    axis = time_axis(catalog, chosen, grid.dims)
+    others = [dim for dim in chosen.dims if dim not in (*grid.dims, axis.dim)]
+    levels, words = choose_levels(catalog, chosen, others, level)
+    times = axis.texts(levels)
+    steps = range(axis.size) if time is None else [choose_time(catalog.label, times, time)]
+    indexes = [levels | ({axis.dim: step} if axis.dim else {}) for step in steps]
+    grid = replace(grid, index=indexes[0])
+    moves = grid.places is not None and axis.dim in (*grid.places.x.dims, *grid.places.y.dims)
+    first = Field(catalog, chosen, grid, {}, None, words, missing, axis.calendar, axis.dim)
+    return [
+        replace(
+            first,
+            grid=replace(grid, index=index) if moves else grid,
+            index=index,
+            time=times[step] if times and "T" in times[step] else None,
+        )
+        for step, index in zip(steps, indexes, strict=True)
+    ]
+
+
+def open_field(catalog: Catalog, variable: str | None = None, **choices: Any) -> Field:
+    """Pick a field at one time. The choices are those of `open_steps`."""
+    steps = open_steps(catalog, variable, **choices)
+    return steps[choose_time(catalog.label, [step.time or str(step.step) for step in steps], None)]
 
 
 def open_places(
@@ -142,7 +190,7 @@ def list_times(
     if catalog.is_table:
         return []
     chosen = choose_variable(catalog, variable, group)
-    return time_axis(catalog, chosen, _spatial_dims(catalog, chosen))[1]
+    return time_axis(catalog, chosen, _spatial_dims(catalog, chosen)).texts()
 
 
 def candidate_fields(catalog: Catalog) -> list[Variable]:
@@ -151,17 +199,16 @@ def candidate_fields(catalog: Catalog) -> list[Variable]:
     supporting = {
         name.rpartition("/")[2]
         for variable in variables
-        for key in ("coordinates", "bounds", "ancillary_variables")
+        for key in _LINKS
         for name in variable.text(key).split()
+        if name != variable.base_name
     }
     fields = [
         variable
         for variable in variables
         if variable.dims
         and variable.base_name not in (*supporting, *variable.dims[: not catalog.is_table])
-        if not is_flag(variable)
-        and not _is_coordinate(variable)
-        and " since " not in variable.text("units")
+        if not is_flag(variable) and not _is_coordinate(variable) and not is_clock(variable)
     ]
     located = [variable for variable in fields if _spatial_dims(catalog, variable)]
     if catalog.is_table and located:

@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from typing import Any
 
-import cftime
 import numpy as np
 import pandas as pd
 
@@ -15,35 +13,6 @@ from msss.io.variables import Catalog, Variable
 
 class ChoiceNeededError(InputError):
     """An input holds several fields, times or levels, and none was chosen."""
-
-
-def time_axis(
-    catalog: Catalog, variable: Variable, spatial: Sequence[str]
-) -> tuple[str | None, list[str]]:
-    """Return a variable's time dimension, if it has one, and its times as ISO text.
-
-    Steps that cannot be dated are named by their index.
-    """
-    listed = variable.text("coordinates").split()
-    clocks = [
-        other
-        for other in catalog.variables.values()
-        if " since " in other.text("units") and other.lies_on(variable) and len(other.dims) < 2
-        if not set(other.dims) & set(spatial) and (other.dims or _is_valid_time(other, listed))
-    ]
-    clocks.sort(
-        key=lambda clock: (not _is_valid_time(clock, listed), clock.dims != (clock.base_name,))
-    )
-    for dim in variable.dims:
-        clock = next((clock for clock in clocks if clock.dims == (dim,)), None)
-        if clock or (dim.casefold() == "time" and dim not in spatial):
-            steps = [str(step) for step in range(variable.sizes[dim])]
-            return dim, (clock and _dates(clock)) or steps
-    for clock in clocks:
-        if _is_valid_time(clock, listed) and (dates := _dates(clock)):
-            return None, dates
-    start = pd.to_datetime(str(catalog.attrs.get("time_coverage_start")), errors="coerce", utc=True)
-    return None, [] if pd.isna(start) else [start.strftime("%Y-%m-%dT%H:%M:%S")]
 
 
 def choose_time(label: str, times: list[str], time: Any) -> int:
@@ -110,21 +79,3 @@ def choose_levels(
 def listing(items: Sequence[str], most: int = 24) -> str:
     """Join items with commas, leaving out the middle of a long list."""
     return ", ".join(items if len(items) <= most else [*items[: most // 2], "...", *items[-2:]])
-
-
-def _is_valid_time(clock: Variable, listed: Sequence[str]) -> bool:
-    """Tell the time of the data from others, such as that of a forecast's start."""
-    if standard_name := clock.text("standard_name"):
-        return standard_name == "time"
-    return clock.base_name.casefold() in ("time", "valid_time") or clock.base_name in listed
-
-
-def _dates(clock: Variable) -> list[str]:
-    values, calendar = clock.values().ravel(), clock.text("calendar") or "standard"
-    if not np.isfinite(values).all():
-        return []
-    try:
-        dates = cftime.num2date(values, clock.text("units"), calendar.casefold())
-    except (ValueError, OverflowError):
-        return []
-    return [(date + timedelta(seconds=0.5)).isoformat(timespec="seconds") for date in dates]

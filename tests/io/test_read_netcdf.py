@@ -245,7 +245,7 @@ def test_a_time_and_a_level(cube, time):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "3 times.*2020-02-28T06:00:00"),
+        ({"level": 500}, "3 times.*2020-02-28T06:00:00"),
         ({"time": "2020-02-28"}, "2 times that match"),
         ({"time": 3}, "from 0 to 2"),
         ({"time": 0}, "2 levels along 'plev'.*850, 500"),

@@ -1,0 +1,89 @@
+"""Fields whose values cannot be averaged: classes, and directions that go round the circle."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from msss.errors import InputError
+from msss.io.variables import Variable
+
+# Readers set this attribute on a band that has a colour table.
+PALETTE = "has_colour_table"
+_CLASS_UNITS = r"class(es| number| flag)?|categor\w+|bits?( ?field)?|(\w+ )?flags?|\(?code table.*"
+_CLASS_NAMES = (
+    r"land_cover(_lccs)?|\w+_type|\w+_(binary_mask|classification)|.*(status|quality)_flag"
+)
+_DIRECTION_NAMES = r"\w+_(to|from)_direction\w*|direction_of_\w+|\w+_azimuth_angle"
+_DIRECTION_WORDS = r"\b(direction|w?dir|azimuth|aspect|bearing|heading)\b"
+_FLOW_DIRECTION = r"\b((wind|wave|swell|current) ?(from |to )?dir(ection)?|wdir)\b"
+_MOST_CLASSES = 1000
+_MOST_CLASSES_IN_A_ROW = 50
+
+
+def refuse_unless_quantity(label: str, variable: Variable, blocks: Iterable[np.ndarray]) -> None:
+    """Refuse a field that its input marks as classes or directions, if its values agree.
+
+    `blocks` yields the physical values, and is used only where there is such a mark.
+    """
+    name = f"{label}: {variable.base_name!r}"
+    if turn := _full_turn(variable):
+        known = (block[np.isfinite(block)] for block in blocks)
+        ends = [end for block in known if block.size for end in (block.min(), block.max())]
+        if ends and np.ptp(ends) > turn / 2:
+            raise InputError(
+                f"{name} holds directions, and the mean of 359° and 1° is not 180°. Fill their "
+                "sine and cosine, or the eastward and northward components, and combine those."
+            )
+    elif (mark := _mark_of_classes(variable)) and _are_classes(variable, blocks):
+        raise InputError(
+            f"{name} holds classes ({mark}), and a number between two classes means nothing. "
+            "Choose a measured variable, or fill a map that is 1 in one class and 0 elsewhere."
+        )
+
+
+def _full_turn(variable: Variable) -> float | None:
+    units = variable.text("units").casefold()
+    words = re.sub(r"[\W_]+", " ", f"{variable.base_name} {variable.text('long_name')}").casefold()
+    is_angle = re.match(r"deg(?!\w*[ _]?[ckf]\b)|°$|rad(ians?)?$", units)
+    if (
+        re.fullmatch(_DIRECTION_NAMES, variable.text("standard_name"))
+        or re.fullmatch(r"degrees?[ _]?t(rue)?", units)
+        or (is_angle and re.search(_DIRECTION_WORDS, words))
+        or ((is_angle or not units) and re.search(_FLOW_DIRECTION, words))
+    ):
+        return math.tau if units.startswith("rad") else 360
+    return None
+
+
+def _mark_of_classes(variable: Variable) -> str | None:
+    if variable.packing() != (1, 0):
+        return None
+    if "flag_meanings" in variable.attrs:
+        names = " ".join(map(str, np.ravel(variable.attrs["flag_meanings"]))).replace(",", " ")
+        return ", ".join([*names.split()[:8], *["..."] * (len(names.split()) > 8)])
+    if re.fullmatch(_CLASS_UNITS, variable.text("units").casefold()):
+        return f"its units are {variable.text('units')!r}"
+    if re.fullmatch(_CLASS_NAMES, variable.text("standard_name")):
+        return f"it is {variable.text('standard_name')}"
+    if variable.text("LAYER_TYPE") == "thematic":
+        return "it is a thematic layer"
+    return "it has a colour table" if PALETTE in variable.attrs else None
+
+
+def _are_classes(variable: Variable, blocks: Iterable[np.ndarray]) -> bool:
+    seen = np.empty(0)
+    for block in blocks:
+        seen = np.union1d(seen, block[np.isfinite(block)])
+        if (seen % 1).any():
+            return False
+        if seen.size > _MOST_CLASSES:
+            break
+    if "flag_values" in variable.attrs and "flag_masks" not in variable.attrs:
+        # A measurement may name a few special codes, such as land in a map of sea ice.
+        named = np.isin(seen, variable.as_stored(variable.numbers("flag_values")))
+        return 2 * named.sum() > seen.size
+    # Percentages and indices come with colour tables too, but take most values in their range.
+    is_ramp = seen.size > _MOST_CLASSES_IN_A_ROW and np.mean(np.diff(seen) == 1) > 0.9
+    return seen.size > 0 and not (PALETTE in variable.attrs and is_ramp)
