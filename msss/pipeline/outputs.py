@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msss.errors import InputError
-from msss.io import atomic_folder, refuse_overwrite
+from msss.runtime.atomic import atomic_folder, refuse_overwrite
+from msss.runtime.ownership import require_disposable
 
 if TYPE_CHECKING:
     from msss.config import Config
@@ -56,6 +57,7 @@ def check_folder(out: Path, names: Iterable[str], inputs: Iterable[Any]) -> list
                 f"{out / name} was not written by an msss run, and this run would replace it. "
                 "Move it, or choose another folder with --out."
             )
+        require_disposable(out / name)
     return [name for name in earlier if not _holds_any(out / name, inputs)]
 
 

@@ -2,15 +2,16 @@
 
 import errno
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msss.errors import InputError
+from msss.runtime.ownership import is_disposable, record_contents, require_disposable
+from msss.runtime.scratch import remove_abandoned, scratch_folder
 
 _DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG}
+_PROBE_BYTES = 1 << 20
 
 
 @contextmanager
@@ -18,11 +19,12 @@ def atomic_path(path: str | os.PathLike, stale: Iterable[str] = ()) -> Iterator[
     """Yield a temporary path, whose file (or Zarr store) replaces `path` if the block succeeds.
 
     Files written beside the temporary path move with it, and those named in `stale` are removed.
+    A folder at `path` is replaced only if it is just as msss wrote it.
     """
     target = Path(path).expanduser().resolve()
-    is_store = any(os.path.exists(target / marker) for marker in ("zarr.json", ".zgroup"))
-    if os.path.exists(target) and not (target.is_file() or is_store):
-        raise InputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+    if os.path.exists(target) and not (target.is_file() or target.is_dir()):
+        raise InputError(f"Cannot write {path}: it is a device. Give a file name.")
+    require_disposable(target)
     with _staged(target.parent, stale, shown=path) as staging:
         yield staging / target.name
 
@@ -32,7 +34,8 @@ def atomic_folder(path: str | os.PathLike, stale: Iterable[str] = ()) -> Iterato
     """Yield an empty folder, whose entries move into `path` if the block succeeds.
 
     They replace entries of the same name, and those named in `stale` are removed. Anything else
-    in `path` is left alone. After an error or Ctrl-C, `path` is as it was.
+    in `path` is left alone, as is any folder that is not just as msss wrote it. After an error or
+    Ctrl-C, `path` is as it was.
     """
     with _staged(Path(path).expanduser().resolve(), stale, shown=path) as staging:
         yield staging
@@ -55,30 +58,55 @@ def refuse_overwrite(output: str | os.PathLike, inputs: Iterable[str | os.PathLi
 def _staged(folder: Path, stale: Iterable[str], shown: object) -> Iterator[Path]:
     # Staging on the same file system makes each move a rename.
     nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))
-    try:
-        work = Path(tempfile.mkdtemp(prefix=".msss-", dir=nearest))
-    except OSError as error:
-        raise _cannot_write(shown, error) from None
-    try:
-        (work / "new").mkdir()
-        yield work / "new"
+    if nearest == folder:  # a killed run may have begun before the folder was there
+        remove_abandoned(folder.parent)
+    with ExitStack() as stack:
         try:
-            _publish(work, folder, stale)
+            new = stack.enter_context(scratch_folder(nearest))
         except OSError as error:
             raise _cannot_write(shown, error) from None
-    except OSError as error:
-        if error.errno in _DISK_ERRORS:
+        try:
+            yield new
+        except InputError as error:
+            # An output staged within this one is named by the place that it was meant for.
+            error.args = (str(error).replace(str(new), str(folder)),)
+            raise
+        except Exception as error:
+            if cause := _disk_error(error, new):
+                raise _cannot_write(shown, cause) from None
+            raise
+        try:
+            _publish(new, folder, stale)
+        except OSError as error:
             raise _cannot_write(shown, error) from None
-        raise
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
 
 
-def _publish(work: Path, folder: Path, stale: Iterable[str]) -> None:
-    new, old = work / "new", work / "old"
+def _disk_error(error: Exception, staging: Path) -> OSError | None:
+    """Return the disk's complaint, if it lies behind a failure to write in `staging`."""
+    if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+        return error
+    # HDF5 and GDAL do not say why a write failed, so ask the disk whether the file could grow.
+    try:
+        files = filter(Path.is_file, staging.rglob("*"))
+        largest = max(files, key=os.path.getsize, default=staging / "probe")
+        with largest.open("ab") as file:
+            file.write(os.urandom(_PROBE_BYTES))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as answer:
+        return answer if answer.errno in _DISK_ERRORS else None
+    return None
+
+
+def _publish(new: Path, folder: Path, stale: Iterable[str]) -> None:
+    old, names = new.with_name("old"), sorted(os.listdir(new))
+    for name in names:
+        require_disposable(folder / name)
+        if (new / name).is_dir():
+            record_contents(new / name)
     folder.mkdir(parents=True, exist_ok=True)
-    names = sorted(os.listdir(new))
-    outgoing = sorted({*names, *stale}.intersection(os.listdir(folder)))
+    present = {*names, *stale}.intersection(os.listdir(folder))
+    outgoing = sorted(name for name in present if name in names or is_disposable(folder / name))
     if len({*names, *outgoing}) == len(names) == 1 and (new / names[0]).is_file():
         os.replace(new / names[0], folder / names[0])
         return
