@@ -5,6 +5,7 @@ address. Our matrices are row-major, so Fortran sees their transposes: our upper
 LOWER one. Routines are linked by name because numba cannot cache a kernel that holds a pointer.
 """
 
+import ctypes
 from typing import Any
 
 from llvmlite import binding, ir
@@ -13,6 +14,18 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 LOWER, LEFT, RIGHT, PLAIN, TRANSPOSED = (ord(flag) for flag in "LLRNT")
+
+
+def require_32_bit_integers(dasum_address: int) -> None:
+    """Refuse a BLAS that reads integers as 64 bits wide: our calls would corrupt memory."""
+    dasum = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 3)(dasum_address)
+    # Read as 32 bits this length is 1. As 64 it is negative, and the sum is empty.
+    length, stride = (ctypes.c_int32 * 2)(1, -1), (ctypes.c_int32 * 2)(1, 0)
+    if dasum(length, (ctypes.c_double * 1)(1.0), stride) != 1.0:
+        raise ImportError(
+            "This build of SciPy has 64-bit BLAS integers (ILP64), and msss needs 32-bit ones. "
+            "Install SciPy from PyPI or conda-forge."
+        )
 
 
 def _link(library: str, name: str) -> Any:
@@ -38,6 +51,7 @@ def _link(library: str, name: str) -> Any:
     return intrinsic(lambda _context, arguments: (types.void(arguments), generate))
 
 
+require_32_bit_integers(get_cython_function_address("scipy.linalg.cython_blas", "dasum"))
 dgemm = _link("blas", "dgemm")
 dsymm = _link("blas", "dsymm")
 dsyrk = _link("blas", "dsyrk")

@@ -1,21 +1,23 @@
-"""The one way in which this package compiles a kernel."""
+"""The one way in which this package compiles a kernel.
 
-from collections.abc import Callable
+A kernel may use kernels, intrinsics and constants from any module: its cached machine code is
+filed under a digest of all that it reaches. The bodies of `numba.extending.overload` are not seen.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered for SIMD, but NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
-
-
-def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
-    except RuntimeError:  # numba has nowhere to write its cache
-        return numba.njit(function, nogil=True, error_model="numpy", **options)
 
 
 def kernel(function: Function) -> Function:
@@ -26,3 +28,77 @@ def kernel(function: Function) -> Function:
 def simd_kernel(function: Function) -> Function:
     """Compile like `kernel`, letting the compiler reorder sums and fuse multiply-adds."""
     return _compile(function, fastmath=_REORDER_SUMS)
+
+
+def _compile(function: Callable[..., Any], **options: Any) -> Any:
+    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
+        with suppress(RuntimeError):  # numba has nowhere to write its cache
+            dispatcher._cache = _Cache(dispatcher)
+    return dispatcher
+
+
+class _Cache(FunctionCache):
+    """numba's cache, which by itself notices edits only to the kernel's own file."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(dispatcher.py_func)
+        self._dispatcher = dispatcher
+
+    def _index_key(self, sig: Any, codegen: Any) -> tuple:
+        package = self._dispatcher.py_func.__module__.partition(".")[0]
+        parts = _describe(self._dispatcher, package, set())
+        digest = hashlib.sha256("\0".join(parts).encode()).hexdigest()
+        return (*super()._index_key(sig, codegen), digest)
+
+
+def _describe(value: Any, package: str, seen: set[FunctionType]) -> Iterator[str]:
+    """Yield text, the same in every process, for a value and all of `package` that it reaches."""
+    parts: Any = ()
+    if isinstance(value, ModuleType):
+        yield value.__name__
+    elif hasattr(value, "py_func"):  # a kernel
+        parts = value.py_func, sorted(value.targetoptions.items())
+    elif hasattr(value, "_defn"):  # an intrinsic
+        parts = [value._defn]
+    elif isinstance(value, FunctionType):
+        yield value.__qualname__
+        if value not in seen and _is_within(value.__module__, package):
+            seen.add(value)
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            parts = value.__code__, value.__defaults__, cells, _globals_used(value, package)
+    elif isinstance(value, CodeType):
+        parts = value.co_code, value.co_names, value.co_consts
+    elif isinstance(value, np.ndarray):
+        parts = value.dtype, value.shape, value.tobytes()
+    elif isinstance(value, set | frozenset):
+        parts = sorted(value, key=repr)
+    elif isinstance(value, tuple | list | dict):
+        yield str(len(value))
+        parts = value.items() if isinstance(value, dict) else value
+    elif isinstance(value, type):
+        parts = value.__qualname__, getattr(value, "_fields", ())
+    else:
+        yield type(value).__name__ if " at 0x" in str(value) else f"{type(value).__name__} {value}"
+    for part in parts:
+        yield from _describe(part, package, seen)
+
+
+def _globals_used(function: FunctionType, package: str) -> list[Any]:
+    """Return the globals that a function names, and those of the modules among them."""
+    names, codes = set(), [function.__code__]
+    for code in codes:
+        names.update(code.co_names)
+        codes.extend(const for const in code.co_consts if isinstance(const, CodeType))
+    scopes, used = [function.__globals__], []
+    for scope in scopes:
+        for value in (scope[name] for name in sorted(names) if name in scope):
+            if not isinstance(value, ModuleType):
+                used.append(value)
+            elif _is_within(value.__name__, package) and all(s is not vars(value) for s in scopes):
+                scopes.append(vars(value))
+    return used
+
+
+def _is_within(module: str | None, package: str) -> bool:
+    return (module or "").partition(".")[0] == package
