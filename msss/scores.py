@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from sklearn import metrics
 
+from msss.errors import InputError
 from msss.model.predictive import Predictive
 
 
@@ -15,8 +16,8 @@ def summarize(predictive: Predictive, values: np.ndarray, level: float = 0.95) -
     ----------
     predictive : Predictive
         From `MSSS.predict_distribution`.
-    values : array of shape (n,)
-        What was observed at the same points.
+    values : array of shape (n,) or (n, 1)
+        What was observed at the same points. Those that are NaN or masked are left out.
     level : float
         The probability of the central interval.
 
@@ -26,7 +27,7 @@ def summarize(predictive: Predictive, values: np.ndarray, level: float = 0.95) -
         ``mse`` (squared units), ``mae``, ``crps``, ``interval_score``, and ``coverage``, the share
         of values inside the interval.
     """
-    values = np.asarray(values, float)
+    predictive, values = _observed(predictive, values)
     tail = (1 - level) / 2
     # The interval score is the sum of its two ends' quantile losses, over the tail probability.
     ends = zip(predictive.interval(level), (tail, 1 - tail), strict=True)
@@ -42,5 +43,17 @@ def summarize(predictive: Predictive, values: np.ndarray, level: float = 0.95) -
 
 def calibration(predictive: Predictive, values: np.ndarray, levels: Iterable[float]) -> np.ndarray:
     """Return the share of `values` inside the central interval of each probability in `levels`."""
+    predictive, values = _observed(predictive, values)
     intervals = map(predictive.interval, levels)
     return np.array([np.mean((lower <= values) & (values <= upper)) for lower, upper in intervals])
+
+
+def _observed(predictive: Predictive, values: np.ndarray) -> tuple[Predictive, np.ndarray]:
+    values = predictive.aligned(values)
+    seen = np.isfinite(values)
+    if len(values) != len(predictive) or not seen.any():
+        raise InputError(
+            f"Cannot score {len(predictive):,} predictions against {len(values):,} values, "
+            f"{np.count_nonzero(~seen):,} of them missing. Give what was observed at each point."
+        )
+    return (predictive, values) if seen.all() else (predictive[seen], values[seen])

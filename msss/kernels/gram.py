@@ -14,8 +14,9 @@ import numpy as np
 
 from msss.kernels.basis import add_gram_rows, window_side
 from msss.kernels.lattice import Lattice, knot_keys, split_keys
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
 from msss.runtime import parallel
+from msss.runtime.chunks import Chunks
 
 # A level with at most this many knots is summed whole; finer ones go by groups of this many.
 _WHOLE_LEVEL = {1: 1 << 12, 2: 1 << 16}

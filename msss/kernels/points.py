@@ -1,15 +1,8 @@
 """Points in Morton order, so that every cell on every level is one slice."""
 
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any
-
-import dask
 import numpy as np
-from dask.delayed import Delayed
 
 from msss.kernels.lattice import MAX_LEVELS, Lattice
-from msss.runtime import parallel
 from msss.runtime.compiled import kernel
 
 
@@ -89,27 +82,3 @@ class Points:
         first = morton_codes(column, row, level)
         span = 1 << 2 * (MAX_LEVELS - 1 - level)
         return self.codes.searchsorted(first), self.codes.searchsorted(first + span)
-
-
-class Chunks:
-    """Pieces of one data set: a single piece in memory, or dask tasks that each make one."""
-
-    def __init__(self, pieces: Sequence[Any]) -> None:
-        self.pieces = list(pieces)
-        self.lazy = isinstance(self.pieces[0], Delayed)
-
-    def map(self, function: Callable[[Any], Any]) -> "Chunks":
-        """Apply a function to each piece, lazily if the pieces are lazy."""
-        apply = dask.delayed(function, pure=False) if self.lazy else function
-        return Chunks([apply(piece) for piece in self.pieces])
-
-    def reduce(self, function: Callable[[Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
-        """Apply a function to each piece in one pass, and combine the results in a fixed order."""
-        results = self.map(function).pieces
-        if not self.lazy:
-            return reduce(combine, results)
-        join = dask.delayed(combine, pure=False)
-        while len(results) > 1:
-            pairs = [join(*pair) for pair in zip(results[::2], results[1::2], strict=False)]
-            results = pairs + results[2 * len(pairs) :]
-        return parallel.compute(results[0])[0]

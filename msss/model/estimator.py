@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -17,8 +17,11 @@ from msss.kernels.lattice import split_keys
 from msss.model import fitting
 from msss.model.arguments import Settings
 from msss.model.predictive import Predictive
-from msss.model.training import as_tables, is_dask, on_model_scale
-from msss.runtime import parallel
+from msss.model.training import as_tables, on_model_scale
+from msss.runtime import parallel, seeds
+from msss.runtime.chunks import is_dask
+from msss.runtime.progress import shown, step
+from msss.runtime.validation import Regressor, refuse_masked, validated
 from msss.shrinkage.geometry import angle_and_ratio
 from msss.trees.fitting import MAX_KNOTS
 
@@ -29,7 +32,7 @@ _POINTS_AT_ONCE = 1 << 20
 _FARTHEST = 1e9
 
 
-class MSSS(RegressorMixin, BaseEstimator):
+class MSSS(Regressor, BaseEstimator):
     """Multi-resolution kernel regression in one or two dimensions, with uncertainty.
 
     The first columns of X are planar coordinates, both in the same unit, and any others are
@@ -162,7 +165,8 @@ class MSSS(RegressorMixin, BaseEstimator):
         covariate_names : sequence of str, optional
             For error messages. The default is the data frame's column names.
         progress : callable, optional
-            Called with the name of the current stage after each step.
+            Called with the name of the current stage after each step. By default a long fit shows
+            a bar on a terminal or in a notebook.
         """
         settings = Settings.of(self.get_params(deep=False))
         X, y, sample_weight = self._check_training(X, y, sample_weight)
@@ -177,12 +181,12 @@ class MSSS(RegressorMixin, BaseEstimator):
         names = list(columns[n_dims:] if covariate_names is None else covariate_names)
         if len(names) != n_features - n_dims:
             raise InputError(f"X has {n_features - n_dims} covariates, but the names are {names}.")
-        seed = _seed(self.random_state)
+        seed = seeds.as_seed(self.random_state)
         tables = as_tables(X, y, sample_weight)
         tables = on_model_scale(tables, settings.scale, weighted=sample_weight is not None)
         rng = np.random.default_rng(seed)
-        with parallel.one_blas_thread():
-            fit = fitting.fit(tables, settings, n_dims, names, rng, progress or (lambda _: None))
+        with parallel.one_blas_thread(), shown(progress):
+            fit = fitting.fit(tables, settings, n_dims, names, rng, step)
         self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
         if self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:
             message = f"The tree search stopped at its limit of {MAX_KNOTS:,} knots."
@@ -239,7 +243,7 @@ class MSSS(RegressorMixin, BaseEstimator):
             raise InputError(
                 f"n_samples={n_samples!r} is not usable: {len(X):,} points allow 1 to {most:,}."
             )
-        columns, rng = fit.baseline.columns(X), np.random.default_rng(_seed(random_state))
+        columns, rng = fit.baseline.columns(X), seeds.generator(random_state)
         draws = fit.field.draws(self._places(X), columns, int(n_samples), rng)
         return fit.scale.inverse(draws * fit.baseline.unit + (fit.baseline.fit @ columns)[:, None])
 
@@ -262,17 +266,18 @@ class MSSS(RegressorMixin, BaseEstimator):
         # A fit that fails must not leave the earlier one behind under the new column names.
         self.__dict__.pop("_fit", None)
         if not is_dask(X):
-            X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+            X, y = validated(self, X, y, y_numeric=True)
             return X, y, None if weights is None else _weights(weights, X)
         if X.ndim != 2 or np.isnan(X.shape[1]) or y is None:
             raise InputError(f"X must have shape (n, n_features), not {X.shape}, and y is needed.")
+        refuse_masked(y=y, sample_weight=weights)
         validate_data(self, X, skip_check_array=True)
         self.n_features_in_ = X.shape[1]
         return X, y, weights
 
     def _check_new(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=np.float64, reset=False, ensure_min_samples=0)
+        return validated(self, X, reset=False, ensure_min_samples=0)
 
     def _places(self, X: np.ndarray) -> np.ndarray:
         return self._fit.field.lattice.locate(X).clip(-_FARTHEST, _FARTHEST)
@@ -312,20 +317,11 @@ def _effects(fit: fitting.Fit, count: int) -> np.ndarray:
 
 
 def _weights(weights: Any, X: np.ndarray) -> np.ndarray:
-    weights = check_array(
-        weights, ensure_2d=False, dtype=np.float64, ensure_min_samples=0, input_name="sample_weight"
-    )
+    refuse_masked(sample_weight=weights)
+    try:
+        weights = check_array(weights, ensure_2d=False, dtype=np.float64, ensure_min_samples=0)
+    except ValueError as error:
+        raise InputError(f"sample_weight is not usable: {error}") from None
     if weights.shape != (len(X),):
         raise InputError(f"sample_weight has shape {weights.shape}, but X has {len(X)} rows.")
     return weights
-
-
-def _seed(random_state: Any) -> int:
-    """Return the integer that seeds a fit, never touching numpy's global state."""
-    if isinstance(random_state, int | np.integer) and random_state >= 0:
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(1 << 31))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(1 << 31))
-    raise InputError(f"random_state={random_state!r} is not usable. Give a whole number from 0 up.")

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from msss.kernels.lattice import MAX_LEVELS, Lattice, split_keys
-from msss.kernels.points import Chunks
 from msss.model.arguments import Settings
 from msss.model.predictive import Scale
 from msss.model.training import Baseline, Summary
+from msss.runtime.chunks import Chunks
 from msss.shrinkage import geometry
 from msss.shrinkage.field import SweepField
 from msss.shrinkage.memory import require_memory

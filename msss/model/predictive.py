@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from msss.errors import InputError, unknown_name
+from msss.runtime.validation import as_floats
 
 TRANSFORMS = ("log", "logit")
 # Where exp() and its square still fit in a float.
@@ -139,9 +140,19 @@ class Predictive:
             raise InputError(f"level={level!r} is not between 0 and 1. For 95%, give 0.95.")
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
+    def aligned(self, values: Any) -> np.ndarray:
+        """Return one value, or one for each point, as a flat array with NaN for any missing."""
+        flat = np.atleast_1d(as_floats(values).squeeze())
+        if flat.ndim > 1 or (len(flat) != len(self) and 1 not in (len(flat), len(self))):
+            raise InputError(
+                f"There are {len(self):,} predictions, but the values have shape {flat.shape}. "
+                "Give one value a prediction."
+            )
+        return flat
+
     def cdf(self, values: np.ndarray) -> np.ndarray:
         """Return the probability that a new observation is at most `values`."""
-        values = np.asarray(values, float)
+        values = self.aligned(values)
         inside = special.ndtr((self.scale.forward(values) - self.latent_mean) / self._latent_sd)
         return np.where(
             values < self.scale.low, 0.0, np.where(values >= self.scale.high, 1.0, inside)
@@ -150,14 +161,14 @@ class Predictive:
     def crps(self, values: np.ndarray) -> np.ndarray:
         """Return the continuous ranked probability score of each observed value."""
         # scoringrules is the tests' oracle here: importing it compiles for seconds on every run.
-        values, scale = np.asarray(values, float), self.scale
+        values, scale = self.aligned(values), self.scale
         if scale.transform is None and (scale.low, scale.high) == (-np.inf, np.inf):
             z = (values - self.latent_mean) / self._latent_sd
             spread = (np.sqrt(2) * np.exp(-(z**2) / 2) - 1) / np.sqrt(np.pi)
             return self._latent_sd * (z * special.erf(z / np.sqrt(2)) + spread)
         # Any other shape: twice the quantile loss, averaged over the probability level.
         nodes = np.linspace(-6, 6, 241)
-        total = np.zeros(len(self))
+        total = np.zeros(np.broadcast(values, self.latent_mean).shape)
         for node, weight in zip(nodes, special.softmax(-(nodes**2) / 2), strict=True):
             excess = scale.inverse(self.latent_mean + node * self._latent_sd) - values
             total += 2 * weight * excess * ((excess > 0) - special.ndtr(node))

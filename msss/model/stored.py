@@ -15,11 +15,12 @@ from msss import priors
 from msss.errors import InputError
 from msss.kernels.grids import KnotGrids
 from msss.kernels.lattice import Lattice
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
 from msss.model.estimator import MSSS, records
 from msss.model.fitting import Fit
 from msss.model.predictive import Scale
 from msss.model.training import Baseline
+from msss.runtime.chunks import Chunks
 from msss.shrinkage.field import SweepField
 from msss.shrinkage.variances import Variances
 from msss.trees.field import TreeField

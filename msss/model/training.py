@@ -1,6 +1,5 @@
 """Training data, in memory or in dask chunks, checked and put on a standard scale."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,25 +9,25 @@ import numpy as np
 
 from msss.errors import InputError
 from msss.kernels.lattice import Lattice
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
 from msss.model.predictive import Scale
+from msss.runtime.chunks import Chunks, is_dask
+from msss.runtime.validation import is_constant, refuse_masked
 
 MIN_POINTS = 5
 # Shares of a variance that count as nothing: for a covariate, and for the response.
 _DEPENDENT, _EXACT = 1e-10, 1e-14
 # How far a trend runs on beyond the data, as a share of its extent.
 _TREND_MARGIN = 0.2
+# Within this size and its reciprocal, weighted sums of squares neither overflow nor vanish.
+_LARGEST = 1e60
 
 
-def is_dask(array: Any) -> bool:
-    """Return whether this is a dask array, without importing dask.array to find out."""
-    return "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
-
-
-def _table(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def _table(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return one chunk as rows of X's columns, the value and the weight. Weightless points go."""
     if len(X) != len(y) or (weights is not None and len(weights) != len(y)):
         raise InputError("X, y and sample_weight must have the same rows in every chunk.")
+    refuse_masked(X=X, y=y, sample_weight=weights)
     table = np.ones((X.shape[1] + 2, len(X)))
     table[:-2], table[-2] = X.T, y
     if weights is not None:
@@ -46,19 +45,15 @@ def as_tables(X: Any, y: Any, weights: Any) -> Chunks:
         return Chunks([_table(X, y, weights)])
     import dask.array
 
-    X = X.rechunk({1: -1})
-    blocks = [X.to_delayed(optimize_graph=False).ravel()]
-    for vector in (y, weights):
-        if vector is None:
-            blocks.append([None] * X.numblocks[0])
-            continue
+    arrays = [X.rechunk({1: -1})]
+    for vector in [y] if weights is None else [y, weights]:
         vector = dask.array.asarray(vector)
         if vector.ndim == 1 and vector.shape[0] == X.shape[0]:
             vector = vector.rechunk(X.chunks[:1])
         if vector.numblocks != X.numblocks[:1]:
             raise InputError(f"X has shape {X.shape}, so y and sample_weight need one value a row.")
-        blocks.append(vector.to_delayed(optimize_graph=False))
-    return Chunks([dask.delayed(_table, pure=False)(*row) for row in zip(*blocks, strict=True)])
+        arrays.append(vector)
+    return Chunks.of(*arrays).map(_table)
 
 
 def _gap_to_anchors(scale: Scale, table: np.ndarray) -> float:
@@ -107,6 +102,13 @@ class Summary(NamedTuple):
     def of(cls, table: np.ndarray) -> "Summary":
         """Summarise one chunk."""
         data, weights = table[:-1], table[-1]
+        if max(data.max(initial=0), -data.min(initial=0)) > _LARGEST:
+            raise InputError(
+                f"X or y holds {data.flat[np.abs(data).argmax()]:g}, and the limit is "
+                f"±{_LARGEST:g}. If it marks missing data, remove those rows; if not, change units."
+            )
+        if weights.max(initial=0) > _LARGEST**2:
+            raise InputError(f"sample_weight holds {weights.max():g}. Divide it by a constant.")
         mean = data @ weights / (weights.sum() or 1.0)
         centred = data - mean[:, None]
         low, high = data.min(axis=1, initial=np.inf), data.max(axis=1, initial=-np.inf)
@@ -170,7 +172,15 @@ class Baseline:
                 f"but n_samples = {summary.n}."
             )
         covariance = summary.scatter / summary.weight
-        constant = summary.low == summary.high
+        constant = is_constant(summary.low, summary.high, single=False)
+        constant[n_dims:-1] = is_constant(summary.low, summary.high)[n_dims:-1]
+        if summary.weight < _LARGEST**-2:
+            raise InputError("Every sample_weight is nearly zero. Multiply it by a constant.")
+        if np.any(np.diag(covariance)[~constant] < _LARGEST**-2):
+            raise InputError(
+                f"y or a column of X has an sd under {1 / _LARGEST:g}, counting weights. "
+                "Change its units."
+            )
         covariance[constant], covariance[:, constant] = 0.0, 0.0
         if constant[:n_dims].all():
             raise InputError("Every point lies at the same place, so there is no field to fit.")

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
+from msss.runtime import progress
 from msss.runtime.compiled import kernel
 from msss.runtime.parallel import map_threads
 from msss.selection.glm_target import Frame, Problem, coefficients, log_weight, make_frame
@@ -47,12 +47,11 @@ class Sampler:
         draws = np.empty((len(self._chains), n_sweeps, d + 1))
         # Compiled code cannot be interrupted, so it returns about once a second.
         stretch = max(1, 5_000_000 // (n * d * (1 + d // 10)))
-        with tqdm(total=n_sweeps, unit="sweep", disable=None, delay=5, leave=False) as bar:
-            for first in range(0, n_sweeps, stretch):
-                blocks = draws[:, first : first + stretch]
-                jobs = [(*chain, out) for chain, out in zip(self._chains, blocks, strict=True)]
-                map_threads(lambda job: _advance(*self._posterior, *job), jobs)
-                bar.update(min(stretch, n_sweeps - first))
+        for first in range(0, n_sweeps, stretch):
+            blocks = draws[:, first : first + stretch]
+            jobs = [(*chain, out) for chain, out in zip(self._chains, blocks, strict=True)]
+            map_threads(lambda job: _advance(*self._posterior, *job), jobs)
+            progress.step("Sampling", n_sweeps, count=blocks.shape[1])
         return draws
 
 

@@ -18,6 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 from msss import priors
 from msss.errors import InputError
 from msss.priors.options import check_number
+from msss.runtime import progress
+from msss.runtime.seeds import generator
+from msss.runtime.validation import refuse_masked, validated
 from msss.selection import inputs
 from msss.selection.base import Selector, describe
 from msss.selection.diagnostics import frequency_errors, r_hat_and_ess
@@ -102,11 +105,12 @@ class GLMSelector(Selector):
         self.n_warmup = n_warmup
         self.random_state = random_state
 
+    @progress.shown()
     def fit(self, X: ArrayLike, y: ArrayLike) -> "GLMSelector":
         """Sample the posterior. `X` needs more rows than columns, the intercept counted."""
         self._check_arguments()
         model_prior = priors.get_model_prior(self.model_prior)
-        data, response = inputs.validated(self, X, y, ensure_min_samples=2)
+        data, response = validated(self, X, y, ensure_min_samples=2)
         response = self._counts(response) if self._poisson else self._successes(response)
         n, m = data.shape
         _check_size(n, m)
@@ -122,7 +126,7 @@ class GLMSelector(Selector):
             problem,
             make_reference(response, self._poisson, diffuse=self._prior == "dr-pep"),
             {"fixed": 0.0, "hyper": 1.0, "hyper-n": float(n)}[self.delta],
-            inputs.generator(self.random_state).spawn(self.n_chains),
+            generator(self.random_state).spawn(self.n_chains),
         )
         sampler.run(self.n_warmup)
         draws = sampler.run(self.n_draws or _FIRST_DRAWS)
@@ -138,7 +142,7 @@ class GLMSelector(Selector):
             f"Prior: {self._prior}, {self.delta} delta. Prior on models: {describe(model_prior)}",
         ]
         if not self.converged_:
-            warnings.warn(self._mixing(), ConvergenceWarning, stacklevel=2)
+            warnings.warn(self._mixing(), ConvergenceWarning, stacklevel=3)
         if self._poisson and self._prior == "dr-pep":
             self._warn_of_inflation(data, response)
         return self
@@ -167,6 +171,7 @@ class GLMSelector(Selector):
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
         """Return the accuracy, or the share of Poisson deviance explained."""
+        refuse_masked(y=y)
         if self._poisson:
             return d2_tweedie_score(y, self.predict(X), power=1)
         return accuracy_score(y, self.predict(X))
@@ -307,12 +312,12 @@ class GLMSelector(Selector):
                 f"{y.mean():.3g}, because its imaginary counts are large. Predict with 'cr-pep'."
             )
             self._method.append(message)
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warnings.warn(message, UserWarning, stacklevel=4)
 
     def _drawn_means(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """Yield the mean response under evenly spaced draws, a block of rows at a time."""
         check_is_fitted(self)
-        data = inputs.validated(self, X, reset=False)
+        data = validated(self, X, reset=False)
         intercept = self.draws_["intercept"].ravel()
         kept = slice(None, None, max(1, len(intercept) // _PREDICTION_DRAWS))
         coef = self.draws_["coef"].reshape(len(intercept), -1)[kept]

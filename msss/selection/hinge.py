@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
-from msss.selection.inputs import check_count, generator, validated
+from msss.runtime.seeds import generator
+from msss.runtime.validation import validated
+from msss.selection.inputs import check_count
 
 
 class HingeBasis(TransformerMixin, BaseEstimator):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from msss import priors
@@ -14,6 +13,8 @@ from msss.errors import InputError
 from msss.priors.g_priors import Criterion
 from msss.priors.options import check_number
 from msss.runtime.parallel import one_blas_thread
+from msss.runtime.seeds import generator
+from msss.runtime.validation import Regressor, validated
 from msss.selection import inputs, subsets
 from msss.selection.base import Selector, describe
 from msss.selection.linear_posterior import LinearPosterior
@@ -23,7 +24,7 @@ MAX_ENUMERATED = 24
 MAX_COLUMNS = 5000
 
 
-class LinearSelector(RegressorMixin, Selector):
+class LinearSelector(Regressor, Selector):
     """Linear regression, averaged over subsets of the columns under a mixture of g-priors.
 
     Every model holds an intercept. A model whose columns are linearly dependent, or that leaves no
@@ -92,8 +93,8 @@ class LinearSelector(RegressorMixin, Selector):
     def fit(self, X: ArrayLike, y: ArrayLike) -> "LinearSelector":
         """Weigh the subsets of the columns of `X`, an array or data frame of 4 rows or more."""
         g_prior, model_prior = priors.get(self.g_prior), priors.get_model_prior(self.model_prior)
-        rng = inputs.generator(self.random_state)
-        data, response = inputs.validated(self, X, y, y_numeric=True, ensure_min_samples=4)
+        rng = generator(self.random_state)
+        data, response = validated(self, X, y, y_numeric=True, ensure_min_samples=4)
         n, m = data.shape
         self._check_arguments(g_prior, n, m)
         self._posterior = posterior = self._standardise(data, response, g_prior, model_prior)
@@ -130,7 +131,7 @@ class LinearSelector(RegressorMixin, Selector):
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Return the averaged mean and, with `return_std`, the exact sd of a new observation."""
         check_is_fitted(self)
-        centred = inputs.validated(self, X, reset=False) - self._centre
+        centred = validated(self, X, reset=False) - self._centre
         mean = self._level + centred @ self.coef_
         if not return_std:
             return mean
@@ -145,7 +146,7 @@ class LinearSelector(RegressorMixin, Selector):
         """
         check_is_fitted(self)
         tail = (1 - check_number("level", level, above=0, below=1)) / 2
-        centred = inputs.validated(self, X, reset=False) - self._centre
+        centred = validated(self, X, reset=False) - self._centre
         mean = self._level + centred @ self.coef_
         sd = np.hypot(self._sd_of_mean(centred), self.noise_sd_ if noise else 0)
         freedom = self._posterior.freedom
@@ -155,7 +156,7 @@ class LinearSelector(RegressorMixin, Selector):
     def sample_posterior(self, n_draws: int = 1000, random_state: Any = None) -> dict[str, Any]:
         """Return independent draws of "intercept", "coef", "included", "noise_sd" and "g"."""
         check_is_fitted(self)
-        rng, n_draws = inputs.generator(random_state), inputs.check_count("n_draws", n_draws)
+        rng, n_draws = generator(random_state), inputs.check_count("n_draws", n_draws)
         drawn = rng.choice(len(self.models_), n_draws, p=self.model_probabilities_)
         coef, sigma, g = np.empty((n_draws, len(self.coef_))), np.empty(n_draws), np.empty(n_draws)
         ranks, counts = np.unique(drawn, return_counts=True)

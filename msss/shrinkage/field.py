@@ -13,8 +13,9 @@ from dask.delayed import Delayed
 from msss.kernels.basis import fill_draws
 from msss.kernels.grids import KnotGrids
 from msss.kernels.lattice import Lattice
-from msss.kernels.points import Chunks, Points, morton_order
+from msss.kernels.points import Points, morton_order
 from msss.runtime import parallel
+from msss.runtime.chunks import Chunks
 from msss.shrinkage.dissection import Layout
 from msss.shrinkage.memory import require_memory
 from msss.shrinkage.patches import BoxFinder, Patches, Sweep, cell_values, find_layout, task, window

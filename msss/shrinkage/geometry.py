@@ -8,7 +8,7 @@ from scipy import optimize
 from scipy.spatial import KDTree
 
 from msss.kernels.lattice import MAX_LEVELS
-from msss.kernels.points import Chunks
+from msss.runtime.chunks import Chunks
 
 _SAMPLE, _POINTS_A_BLOCK = 30_000, 500
 _CENTRES, _NEIGHBOURS = 8_000, 24

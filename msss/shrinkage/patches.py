@@ -9,8 +9,9 @@ import numpy as np
 from dask.delayed import Delayed
 
 from msss.kernels.lattice import Lattice
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
 from msss.runtime import parallel
+from msss.runtime.chunks import Chunks
 from msss.shrinkage.dissection import Box, Layout, Node, Path, dissect, patch_paths
 from msss.shrinkage.replicates import merge_replicates
 from msss.shrinkage.subtree import Belief, Factors, Subtree

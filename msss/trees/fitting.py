@@ -8,8 +8,9 @@ import numpy as np
 
 from msss.kernels.gram import GramStore
 from msss.kernels.lattice import Lattice, knot_keys, split_keys
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
 from msss.priors import GPrior, ModelPrior
+from msss.runtime.chunks import Chunks
 from msss.trees.averaging import ModelAverage
 from msss.trees.field import TreeField
 from msss.trees.posterior import RSS_FLOOR, LogPosterior

@@ -6,7 +6,8 @@ import pytest
 
 import msss
 from msss.kernels.grids import KnotGrids
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
+from msss.runtime.chunks import Chunks
 from msss.shrinkage.patches import Patches, find_layout
 from msss.shrinkage.variances import estimate_variances
 from tests.dense import make_lattice, wavy_field

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from msss.kernels.grids import KnotGrids
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
+from msss.runtime.chunks import Chunks
 from msss.shrinkage.field import SweepField
 from msss.shrinkage.variances import Variances
 from tests.dense import all_knots, kernel_values, make_lattice, make_points

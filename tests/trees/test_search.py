@@ -8,7 +8,8 @@ from scipy import special
 from msss import priors
 from msss.kernels.gram import GramStore
 from msss.kernels.lattice import split_keys
-from msss.kernels.points import Chunks, Points
+from msss.kernels.points import Points
+from msss.runtime.chunks import Chunks
 from msss.trees import inverse
 from msss.trees.fitting import TreeSearch, tree_posterior
 from msss.trees.quadtree import Quadtree
