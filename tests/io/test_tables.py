@@ -87,7 +87,7 @@ def test_projected_columns(tmp_path):
     ("text", "message"),
     [
         ("Title\n\n" + CLEAN + "1,2,warm\n", "column 'temp', line 7: 'warm'"),
-        (CLEAN + "10°E,2,3\n", "column 'lon', line 5"),
+        (CLEAN + "10°N,2,3\n", "column 'lon', line 5"),
         (
             'lon,lat,v\n1.5,2,"1,234"\n2,3,5\n',
             "line 2: ',' in '1,234' could mark decimals or thousands",
@@ -108,7 +108,7 @@ def test_doubtful_tables_name_the_cause(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("a.csv", "UTF-8"), ("a.csv.gz", "whole"), ("a.parquet", "whole")]
+    ("name", "message"), [("a.xlsx", "whole"), ("a.csv.gz", "whole"), ("a.parquet", "whole")]
 )
 def test_unreadable_bytes(tmp_path, name, message):
     (tmp_path / name).write_bytes(CLEAN.encode("utf-16"))

@@ -1,5 +1,7 @@
 """Numbers in the cells of a text table, with either decimal mark."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -19,6 +21,7 @@ _BLANKS = (
     "n/a",
     "#n/a",
     "nan",
+    "nat",
     "-nan",
     "null",
     "none",
@@ -33,16 +36,43 @@ def is_blank(cells: pd.Series) -> pd.Series:
     return cells.str.lower().isin(_BLANKS + _INFINITIES)
 
 
-def parse_numbers(cells: pd.Series, usual_mark: str, place: str) -> np.ndarray:
+def as_text(cells: pd.Series) -> pd.Series:
+    """Return cells of any type as a text file would hold them."""
+    text = cells.astype("string").fillna("").astype(str).str.strip()
+    if pd.api.types.is_timedelta64_dtype(cells):
+        return text.str.removeprefix("0 days ")
+    return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(cells) else text
+
+
+def sample_of(cells: pd.Series, size: int) -> pd.Series:
+    """Return about `size` of a column's filled cells as text, evenly spread."""
+    if pd.api.types.is_string_dtype(cells):
+        cells = cells[cells != ""]
+    cells = cells.dropna()
+    text = as_text(cells.iloc[:: max(1, len(cells) // size)])
+    return text[~is_blank(text)]
+
+
+def name_words(name: str) -> list[str]:
+    """Split a column's name, less any unit in brackets, at punctuation and camelCase."""
+    bare = re.sub(r"[(\[].*", "", name)
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).casefold())
+
+
+def parse_numbers(
+    cells: pd.Series, usual_mark: str, place: str, grouped: bool = True
+) -> np.ndarray:
     """Return a column's numbers, NaN where blank.
 
     The column's own cells settle its decimal mark. Where they could be read either way (1,234),
-    it must be `usual_mark`, the one that the table's coordinates use.
+    it must be `usual_mark`, the one that the table's coordinates use. `grouped` says
+    whether numbers may be large enough to have thousands. `place` precedes a row's number.
     """
-    cells = cells.str.strip()
     blank = is_blank(cells).to_numpy()
     written = cells[~blank]
     text = written.str.replace("−", "-")
+    if not grouped:
+        text, usual_mark = text.str.replace(",", "."), "."
     spaced = text.str.fullmatch(rf"[+-]?\d{{1,3}}(?:[{_GAPS}]\d{{3}})+(?:[.,]\d*)?")
     if spaced.any():
         text = text.mask(spaced, text.str.replace(f"[{_GAPS}]", "", regex=True))
@@ -53,7 +83,7 @@ def parse_numbers(cells: pd.Series, usual_mark: str, place: str) -> np.ndarray:
     if not fits[mark].all():
         line = fits[mark].idxmin()
         raise InputError(
-            f"{place}, line {line}: {written[line][:40]!r} is not a number like the others. "
+            f"{place} {line}: {written[line][:40]!r} is not a number like the others. "
             "Write a plain number, or leave the cell empty."
         )
     other = "," if mark == "." else "."
@@ -61,7 +91,7 @@ def parse_numbers(cells: pd.Series, usual_mark: str, place: str) -> np.ndarray:
     if fits[other].all() and doubtful.any():
         line = doubtful.idxmax()
         raise InputError(
-            f"{place}, line {line}: {other!r} in {written[line]!r} could mark decimals or "
+            f"{place} {line}: {other!r} in {written[line]!r} could mark decimals or "
             "thousands. Use one decimal mark throughout, and no thousands separator."
         )
     numbers = np.full(len(cells), np.nan)

@@ -1,13 +1,11 @@
-"""CSV and Parquet tables, as people and spreadsheets save them."""
+"""Tables in text, Excel and Parquet files and in DataFrames, as people save them."""
 
 import csv
-import io
 import os
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
 from typing import Any
@@ -19,8 +17,13 @@ import pandas as pd
 import pyarrow
 
 from msss.errors import InputError
-from msss.io.cf.coordinates import EASTING, LATITUDE, LONGITUDE, NORTHING
-from msss.io.formats.cells import NUMBER, is_blank, parse_numbers
+from msss.io.cf.coordinates import LATITUDE, LONGITUDE
+from msss.io.formats.angles import changes_reading
+from msss.io.formats.cells import NUMBER, as_text, is_blank, parse_numbers, sample_of
+from msss.io.formats.excel import read_sheet
+from msss.io.formats.table_layout import Table, table_from_frame, table_from_text
+from msss.io.formats.table_times import RowTimes
+from msss.io.formats.text import decode
 from msss.io.sources import local_copy, short_name
 from msss.io.variables import Catalog, Variable
 from msss.runtime.atomic import atomic_path
@@ -28,20 +31,9 @@ from msss.runtime.atomic import atomic_path
 ROW = "row"
 _PARQUET = r"\.(parquet|pq)$"
 _TEXT = r"\.(csv|tsv|txt|dat)(\.(gz|bz2|xz|zip))?$"
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_HEADER_LINES = 200
-_SUMMARY_LABEL = r"((grand )?totals?|sum|average|mean):?"
+_EXCEL = r"\.(xls[xmb]?|ods)$"
+_LENGTH = r"k?m|(kilo)?met(er|re)s?|ft|feet"
 _NO_DATA_CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999)
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """Cells as they were saved, indexed by line, with the decimal mark that text uses."""
-
-    label: str
-    cells: pd.DataFrame
-    units: dict[str, str]
-    decimal_mark: str = "."
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +48,7 @@ class Column:
 
     @cached_property
     def _numbers(self) -> np.ndarray:
-        cells, place = self.table.cells[self.name], f"{self.table.label}, column {self.name!r}"
-        if pd.api.types.is_numeric_dtype(cells):
-            numbers = cells.to_numpy(np.float64, na_value=np.nan)
-        else:
-            numbers = parse_numbers(cells.fillna("").astype(str), self.table.decimal_mark, place)
+        numbers = self.table.numbers(self.name)
         # A table cannot declare a fill value. Take the usual ones as such where they stand apart.
         coded = np.isin(numbers, _NO_DATA_CODES)
         if coded.any() and not np.any(
@@ -70,63 +58,65 @@ class Column:
         return numbers
 
 
+@dataclass(frozen=True, eq=False)
+class TableCatalog(Catalog):
+    """A table's numeric columns, with the whole `table` and its `dates`."""
+
+    table: Table = field(kw_only=True)
+    dates: RowTimes = field(kw_only=True)
+
+
 def is_table(source: str | Path) -> bool:
     """Tell by its name whether a file is a table."""
-    return re.search(f"{_PARQUET}|{_TEXT}", short_name(str(source)).casefold()) is not None
+    return is_table_output(source) or _has_suffix(source, _EXCEL)
 
 
-def describe_table(source: str) -> Catalog:
-    """List the numeric columns of a table."""
-    table = load_table(source)
-    variables = {}
+def is_table_output(path: str | Path) -> bool:
+    """Tell by its name whether a file is a table of a kind that `write_table` writes."""
+    return _has_suffix(path, f"{_PARQUET}|{_TEXT}")
+
+
+def describe_table(source: str | pd.DataFrame, sheet: str | None = None) -> TableCatalog:
+    """List the numeric columns of a table. `sheet` chooses among the tables of a workbook."""
+    table = load_table(source, sheet)
+    dates, variables = RowTimes(table), {}
     for name, cells in table.cells.items():
-        sample = cells.dropna().iloc[:: max(1, len(cells) // 1000)].astype(str).str.strip()
-        sample = sample[~is_blank(sample)]
-        if pd.api.types.is_numeric_dtype(cells) or 2 * sample.str.fullmatch(NUMBER).sum() >= len(
-            sample
+        if not (name in table.coordinates or pd.api.types.is_numeric_dtype(cells)):
+            sample = sample_of(cells, 1000)
+            numeric = sample.str.fullmatch(NUMBER) & ~sample.str.fullmatch(r"\d+\.\d\d?\.\d+.*")
+            if 2 * numeric.sum() < len(sample):
+                continue
+        units = table.units.get(name, "")
+        # Angles arrive as degrees east and north, so only a length bears on a coordinate.
+        if (
+            name in table.coordinates
+            or max(role.name_score(name) for role in (LONGITUDE, LATITUDE)) == 2
         ):
-            attrs = {"units": table.units[name]} if name in table.units else {}
-            sizes = {ROW: len(cells)}
-            variables[name] = Variable(name, sizes, np.dtype(float), attrs, Column(table, name))
-        elif LONGITUDE.name_score(name) == 2 or LATITUDE.name_score(name) == 2:
-            Column(table, name)[:]  # raises, naming the first cell that is not a number
-    return Catalog(table.label, variables, is_table=True)
+            units = units.casefold() if re.fullmatch(_LENGTH, units.casefold()) else ""
+        attrs = {"units": units} if units else {}
+        sizes = {ROW: len(cells)}
+        variables[name] = Variable(name, sizes, np.dtype(float), attrs, Column(table, name))
+    return TableCatalog(table.label, variables, is_table=True, table=table, dates=dates)
 
 
-def load_table(source: str) -> Table:
+def row_times(catalog: Catalog) -> np.ndarray | None:
+    """Return each row's time in UTC as datetime64[s], NaT if blank; None without any dates."""
+    return catalog.dates.values if isinstance(catalog, TableCatalog) else None
+
+
+def date_columns(catalog: Catalog) -> tuple[str, ...]:
+    """Return the names of a table's columns that hold dates or parts of them."""
+    return catalog.dates.columns if isinstance(catalog, TableCatalog) else ()
+
+
+def load_table(source: str | pd.DataFrame, sheet: str | None = None) -> Table:
     """Read every cell of a table."""
-    label, path = short_name(source), local_copy(source)
-    try:
-        if re.search(_PARQUET, label.casefold()):
-            cells = pd.read_parquet(path)
-            cells = cells.reset_index(drop=cells.index.names == [None]).rename(columns=str)
-            table = Table(label, cells.set_axis(cells.index + 1), {})
-        else:
-            compression = fsspec.utils.infer_compression(path)
-            with (
-                open(path, "rb") as file,
-                fsspec.compression.compr[compression](file, mode="rb") as raw,
-            ):
-                text = io.TextIOWrapper(raw, encoding="utf-8-sig").read()
-            table = _parse_text(label, text)
-    except UnicodeDecodeError:
-        raise InputError(f"{label} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from None
-    except (
-        OSError,
-        EOFError,
-        csv.Error,
-        pd.errors.ParserError,
-        pyarrow.ArrowException,
-        BadZipFile,
-        LZMAError,
-        zlib.error,
-    ) as error:
-        raise InputError(
-            f"Cannot read the table {label} ({str(error).strip()}). Check that it is whole, and "
-            "that each row has one cell for each column."
-        ) from None
+    if isinstance(source, pd.DataFrame):
+        table = table_from_frame("the DataFrame", source)
+    else:
+        table = _read_file(source, sheet)
     if table.cells.empty:
-        raise InputError(f"{label} has a header but no rows. Give a table with data.")
+        raise InputError(f"{table.label} has a header but no rows. Give a table with data.")
     return table
 
 
@@ -141,6 +131,13 @@ def write_table(
     for name, cells in table.cells.items():
         if not pd.api.types.is_numeric_dtype(cells) and (as_parquet or table.decimal_mark == ","):
             cells = _as_numbers_if_lossless(table, name)
+        unit, directions = table.units.get(name, ""), table.directions(name)
+        if (
+            name in table.coordinates
+            and unit not in name
+            and (changes_reading(unit, directions) if directions else unit)
+        ):
+            name = f"{name} ({unit})"  # the row of units is not written, but this one matters
         while name in added or name in columns:
             name = f"input_{name}"
         columns[name] = cells
@@ -155,7 +152,7 @@ def write_table(
 def write_csv(path: Path, frame: pd.DataFrame) -> None:
     """Write a frame, with tabs for a .tsv, so that a spreadsheet takes its text as text."""
     text = frame.select_dtypes(exclude=["number", "bool", "boolean", "datetime", "datetimetz"])
-    frame = frame.assign(**{name: _defuse(text[name].fillna("").astype(str)) for name in text})
+    frame = frame.assign(**{name: _defuse(text[name].astype("string").fillna("")) for name in text})
     header = list(_defuse(frame.columns.to_series()))
     separator = "\t" if ".tsv" in path.name.casefold() else ","
     frame.to_csv(path, index=False, header=header, sep=separator)
@@ -166,7 +163,7 @@ def _as_numbers_if_lossless(table: Table, name: str) -> pd.Series:
     if not pd.api.types.is_string_dtype(cells) or cells.str.fullmatch(r"0\d+|\d{16,}").any():
         return cells  # codes such as 00123 are not numbers
     try:
-        numbers = parse_numbers(cells.fillna(""), table.decimal_mark, name)
+        numbers = parse_numbers(as_text(cells), table.decimal_mark, name)
     except InputError:
         return cells
     return pd.Series(numbers, cells.index).convert_dtypes()
@@ -178,100 +175,34 @@ def _defuse(cells: pd.Series) -> pd.Series:
     return cells.mask(risky, "'" + cells)
 
 
-def _parse_text(label: str, text: str) -> Table:
-    lines = [line.rstrip("\n") for line in islice(io.StringIO(text), _HEADER_LINES)]
-    position, separator = _find_header(label, lines)
-    header = _split(lines[position].lstrip("# "), separator)
-    rows = [_split(line, separator) for line in lines[position + 1 :]]
-    width = max(map(len, [header, *rows]))
-    body = text[sum(len(line) + 1 for line in lines[: position + 1]) :]
-    cells = pd.read_csv(
-        # Blank lines stand in for those skipped, so that line numbers are the file's own.
-        io.StringIO("\n" * (position + 1) + body),
-        sep=r"\s+" if separator == " " else separator,
-        names=range(width),
-        dtype=str,
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-    )
-    cells = cells.set_axis(cells.index + 1).fillna("").apply(lambda column: column.str.strip())
-    x, y = _coordinate_positions(header) or (0, 1)
-    filled = cells != ""
-    is_note = cells[0].str.startswith("#") | ((filled.sum(axis=1) == 1) & filled[0])
-    is_note &= ~(cells[x].str.fullmatch(NUMBER) | cells[y].str.fullmatch(NUMBER))
-    cells = cells[filled.any(axis=1) & ~is_note & (cells[x] != header[x])]
-    is_summary = cells[0].str.fullmatch(_SUMMARY_LABEL, case=False)
-    if is_summary.sum() == 1 and is_summary.iloc[-1]:
-        cells = cells.iloc[:-1]
+def _has_suffix(source: str | Path, pattern: str) -> bool:
+    return re.search(pattern, short_name(str(source)).casefold()) is not None
 
-    overflowing = (cells.iloc[:, len(header) :] != "").any(axis=1)
-    if overflowing.any():
+
+def _read_file(source: str, sheet: str | None) -> Table:
+    label, path = short_name(source), local_copy(source)
+    try:
+        if _has_suffix(label, _EXCEL):
+            return read_sheet(label, path, sheet)
+        if _has_suffix(label, _PARQUET):
+            return table_from_frame(label, pd.read_parquet(path))
+        compression = fsspec.utils.infer_compression(path)
+        with (
+            open(path, "rb") as file,
+            fsspec.compression.compr[compression](file, mode="rb") as raw,
+        ):
+            return table_from_text(label, decode(raw.read()))
+    except (
+        OSError,
+        EOFError,
+        csv.Error,
+        pd.errors.ParserError,
+        pyarrow.ArrowException,
+        BadZipFile,
+        LZMAError,
+        zlib.error,
+    ) as error:
         raise InputError(
-            f"{label}, line {overflowing.idxmax()}, has more cells than the header. "
-            "Name every column, and quote any cell that holds the separator."
-        )
-    names = _column_names(header)
-    cells = cells.iloc[:, : len(names)].set_axis(names, axis=1)
-    cells = cells[
-        [
-            name
-            for name, given in zip(names, header, strict=True)
-            if given or cells[name].ne("").any()
-        ]
-    ]
-
-    units = {name: found[1] for name in names if (found := re.search(r"[(\[](.+)[)\]]$", name))}
-    if len(cells) and re.fullmatch(r"(deg|°)\D*|k?m", cells[names[x]].iloc[0].casefold()):
-        units, cells = dict(cells.iloc[0]), cells.iloc[1:]
-    for position in (x, y):  # only a length changes how a coordinate is read
-        if units.get(names[position]) not in ("m", "km", "ft"):
-            units.pop(names[position], None)
-    coordinates = "".join(cells[[names[x], names[y]]].iloc[:1000].to_numpy().ravel())
-    uses_comma = "." not in coordinates and ("," in coordinates or separator == ";")
-    return Table(label, cells, units, "," if uses_comma else ".")
-
-
-def _find_header(label: str, lines: list[str]) -> tuple[int, str]:
-    """Return the last line that names both coordinates before the numbers start."""
-    found = None
-    for position, line in enumerate(lines):
-        if found and any(re.fullmatch(NUMBER, cell) for cell in _split(line, found[1])[1:]):
-            break
-        options = [
-            (len(cells), mark)
-            for mark in _SEPARATORS
-            if _coordinate_positions(cells := _split(line.lstrip("# "), mark))
-        ]
-        if options:
-            found = position, max(options, key=lambda option: (option[1] != " ", option[0]))[1]
-    if found is None:
-        first = next((line for line in lines if line.strip()), "")
-        raise InputError(
-            f"{label} has no header that names the coordinates; it starts with {first[:80]!r}. "
-            "Call the columns lon and lat, or x and y with a CRS (crs)."
-        )
-    return found
-
-
-def _coordinate_positions(header: list[str]) -> tuple[int, int] | None:
-    for roles in ((LONGITUDE, LATITUDE), (EASTING, NORTHING)):
-        scores = np.array([[role.name_score(name) for name in header] or [0] for role in roles])
-        x, y = scores.argmax(axis=1)
-        if scores.max(axis=1).all() and x != y:
-            return int(x), int(y)
-    return None
-
-
-def _split(line: str, separator: str) -> list[str]:
-    line = line.strip() if separator == " " else line
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
-
-
-def _column_names(header: list[str]) -> list[str]:
-    names: list[str] = []
-    for position, name in enumerate(header, start=1):
-        repeated = name and header.count(name) > 1
-        names.append(f"{name} (column {position})" if repeated else name or f"column {position}")
-    return names
+            f"Cannot read the table {label} ({str(error).strip()}). Check that it is whole, and "
+            "that each row has one cell for each column."
+        ) from None

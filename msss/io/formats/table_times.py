@@ -1,0 +1,242 @@
+"""Which columns of a table say when each row was observed."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import cftime
+import numpy as np
+import pandas as pd
+
+from msss.errors import InputError
+from msss.io.formats.cells import NUMBER, as_text, is_blank, name_words, sample_of
+from msss.io.formats.dates import CLOCK, parse_clocks, parse_dates, share_of_dates
+from msss.io.formats.table_layout import Table
+
+_DATE = r"dates?|datum|fecha|day|yyyymm(dd)?|ymd|(obs|acq|sample)date"
+_TIME = r"times?|date?time|timestamp|stamp|epoch|unix(time)?|zeit|uhrzeit|hora|heure|hhmm|utc|gmt"
+_MONTH = r"month|period|yearmonth"
+_PLAIN = r"utc|gmt|z|iso|obs|observation|observed|valid|of|and|unix|stamp"
+# Dates in the life of a station or a file, which say nothing of when a value was observed.
+_BOOKKEEPING = (
+    r"(install|creat|updat|modif|process|download|export|publi|calib|commission|establish|found"
+    r"|retriev|upload|revis|releas|ingest|access|launch|regist|construct)\w*|buil[dt]|opened"
+    r"|closed|since|first|last|version|birth"
+)
+_PARTS = {
+    "year": (r"year|yr|yyyy|jahr|año|ano|ann[ée]e", 1600, 2399),
+    "month": (r"month|mon?|mm|monat|mes|mois", 1, 12),
+    "day": (r"day|dd|dy|da|dom|dayofmonth|tag|d[ií]a|jour", 1, 366),
+    "doy": (r"doy|dayofyear|yday|yearday|jday|julian(day)?|ddd", 1, 367),
+    "hour": (r"hour|hr|hh|stunde", 0, 24),
+    "minute": (r"minute|min|m[mn]", 0, 59),
+    "second": (r"second|sec|ss", 0, 60),
+}
+_SECONDS = {"day": 86400, "doy": 86400, "hour": 3600, "minute": 60, "second": 1}
+_EXCEL_EPOCH = -25569 * 86400.0
+
+
+@dataclass(frozen=True, eq=False)
+class RowTimes:
+    """A table's dates. Columns are told by their names and a sample, and parsed on first use."""
+
+    table: Table
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Every column that holds a date or a part of one."""
+        if not self._stamps and not self._has_calendar:
+            return ()
+        return tuple(dict.fromkeys([*self._stamps, *self._parts.values(), *self._clocks]))
+
+    @cached_property
+    def values(self) -> np.ndarray | None:
+        """Each row's time in UTC as datetime64[s], NaT if blank; None if the table has no dates."""
+        ranks = {name: rank for name, rank in self._stamps.items() if rank}
+        best = max(ranks.values(), default=0)
+        if self._has_calendar and best < 3 and (len(self._parts) > 1 or not best):
+            seconds = self._with_clock(self._from_parts(), self._parts["year"])
+        elif best:
+            seconds = self._agreed([name for name in ranks if ranks[name] == best])
+        else:
+            return None
+        return np.floor(seconds + 1e-3).astype("M8[s]")
+
+    @cached_property
+    def _samples(self) -> dict[str, pd.Series]:
+        names = [name for name in self.table.cells if name not in self.table.coordinates]
+        samples = {name: sample_of(self.table.cells[name], 200) for name in names}
+        return {name: sample for name, sample in samples.items() if len(sample)}
+
+    @cached_property
+    def _stamps(self) -> dict[str, int]:
+        """Rank the columns of whole dates by how surely their names claim the observation."""
+        ranks = {}
+        for name, sample in self._samples.items():
+            words = name_words(name)
+            named = [word for word in words if re.fullmatch(f"{_DATE}|{_TIME}|{_MONTH}", word)]
+            if not named:  # then the cells must leave no doubt, as a code such as 1.2.10 would
+                spelt = sample.str.contains(r"\d{4}") & ~sample.str.fullmatch(r"\d+\W?\d*")
+                if not spelt.all() or share_of_dates(sample) < 1:
+                    continue
+            elif not self._counter(name) and share_of_dates(sample) <= 0.5:
+                continue
+            if any(re.fullmatch(_BOOKKEEPING, word) for word in words):
+                ranks[name] = 0
+            elif named and all(word in named or re.fullmatch(_PLAIN, word) for word in words):
+                ranks[name] = 3
+            else:
+                ranks[name] = 2 if named else 1
+        return ranks
+
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        parts: dict[str, str] = {}
+        for name in self._samples:
+            word = "".join(w for w in name_words(name) if not re.fullmatch("utc|gmt|obs", w))
+            for part, (pattern, low, high) in _PARTS.items():
+                if part not in parts and re.fullmatch(pattern, word):
+                    numbers = self._part(part, self._samples[name])
+                    if np.mean((numbers >= low) & (numbers <= high)) > 0.5:
+                        parts[part] = name
+                        break
+        if "day" in parts and "month" not in parts:
+            parts.setdefault("doy", parts.pop("day"))
+        # "min" is a minute only beside an hour.
+        for part, larger in (("minute", "hour"), ("second", "minute")):
+            if larger not in parts:
+                parts.pop(part, None)
+        return parts
+
+    @cached_property
+    def _has_calendar(self) -> bool:
+        if "year" not in self._parts or self._parts.keys() & {"month", "doy"}:
+            return "year" in self._parts
+        # A year alone may be when a station was built. It is a date where places recur.
+        places = list(self.table.coordinates)
+        visits = self.table.cells[[*places, self._parts["year"]]].drop_duplicates()
+        return bool(visits.duplicated(places).mean() > 0.25)
+
+    @cached_property
+    def _clocks(self) -> list[str]:
+        clocks = []
+        for name, sample in self._samples.items():
+            words = name_words(name)
+            if name in self._stamps or not any(re.fullmatch(f"{_TIME}|hour", w) for w in words):
+                continue
+            digits = sample.str.fullmatch(r"([01]?\d|2[0-4])?[0-5]?\d")
+            if sample.str.lower().str.fullmatch(CLOCK).mean() > 0.5 or (
+                digits.all() and sample.str.len().max() > 2 and self._goes_with_a_date(name)
+            ):
+                clocks.append(name)
+        return clocks
+
+    def _goes_with_a_date(self, clock: str) -> bool:
+        return _qualifier(clock) in [set(), *map(_qualifier, self._stamps)]
+
+    def _header(self, name: str) -> str:
+        return f"{name} {self.table.units.get(name, '')}"
+
+    def _counter(self, name: str) -> tuple[float, float] | None:
+        """Return the origin and step, in seconds, of a column that counts time."""
+        sample, words = self._samples[name], " ".join(name_words(name))
+        if not sample.str.fullmatch(NUMBER).all():
+            return None
+        if " since " in (units := self.table.units.get(name, "")):
+            try:
+                dates = cftime.num2date([0, 1], units)
+            except ValueError:
+                return None
+            origin, later = cftime.date2num(dates, "seconds since 1970-01-01")
+            return origin, later - origin
+        numbers = pd.to_numeric(sample.str.replace(",", "."), errors="coerce")
+        if share_of_dates(sample) > 0.9:
+            return None
+        if re.search("date|datum|fecha", words) and numbers.between(10_000, 80_000).all():
+            return _EXCEL_EPOCH, 86400  # a spreadsheet's date that lost its format
+        for step in (1, 1e-3) if re.search("time|epoch|unix", words) else ():
+            if (numbers * step).between(3e8, 4e9).all():
+                return 0, step
+        return None
+
+    def _seconds(self, name: str) -> np.ndarray:
+        cells = self.table.cells[name]
+        if pd.api.types.is_datetime64_any_dtype(cells):
+            stamps = pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy("M8[s]")
+            return np.where(np.isnat(stamps), np.nan, stamps.astype(np.int64))
+        if counter := self._counter(name):
+            return np.round(counter[0] + counter[1] * self.table.numbers(name))
+        return parse_dates(cells, self._header(name), self.table.place(name))
+
+    def _agreed(self, names: list[str]) -> np.ndarray:
+        """Return the times that some columns agree on: a date agrees with a time on that day."""
+        universal = [name for name in names if re.search("utc|gmt", self._header(name).casefold())]
+        times = {name: self._with_clock(self._seconds(name), name) for name in universal or names}
+        finest = max(times, key=lambda name: np.count_nonzero(times[name] % 86400 > 0))
+        for name, seconds in times.items():
+            gap = times[finest] - seconds
+            if np.any((np.abs(gap) > 0) & ((seconds % 86400 > 0) | (gap < 0) | (gap >= 86400))):
+                raise InputError(
+                    f"{self.table.label} has two date columns that differ, {name!r} and "
+                    f"{finest!r}. Call the one that says when a row was observed 'date', and "
+                    "rename or remove the other."
+                )
+        return times[finest]
+
+    def _with_clock(self, seconds: np.ndarray, date: str) -> np.ndarray:
+        """Add the time of day from other columns to dates that have none."""
+        if np.any(seconds % 86400 > 0):
+            return seconds
+        clocks = [name for name in self._clocks if _qualifier(name) == _qualifier(date)]
+        clocks = clocks or [name for name in self._clocks if not _qualifier(name)]
+        if clocks:
+            name = max(clocks, key=lambda name: bool(re.search("utc|gmt", name.casefold())))
+            text = as_text(self.table.cells[name])
+            text = text.mask(text.str.fullmatch(r"\d{1,3}"), text.str.zfill(4))
+            return seconds + parse_clocks(text, self._header(name), self.table.place(name))
+        for part in self._parts.keys() & {"hour", "minute", "second"}:
+            seconds = seconds + np.nan_to_num(self._checked(part)) * _SECONDS[part]
+        return seconds
+
+    def _from_parts(self) -> np.ndarray:
+        by_month = "month" in self._parts and ("day" in self._parts or "doy" not in self._parts)
+        months = (self._checked("year") - 1970) * 12
+        months += self._checked("month") - 1 if by_month else 0
+        start = months.astype("M8[M]")
+        seconds = np.where(np.isnan(months), np.nan, start.astype("M8[s]").astype(np.int64))
+        if (part := "day" if by_month else "doy") in self._parts:
+            days = self._checked(part) - 1
+            length = (start + (1 if by_month else 12)).astype("M8[D]") - start.astype("M8[D]")
+            self._refuse(part, (days >= length.astype(np.int64)) & ~np.isnan(months))
+            seconds += days * 86400
+        return seconds
+
+    def _checked(self, part: str) -> np.ndarray:
+        text, (_, low, high) = as_text(self.table.cells[self._parts[part]]), _PARTS[part]
+        numbers = self._part(part, text)
+        self._refuse(part, ~((numbers >= low) & (numbers <= high)) & ~is_blank(text).to_numpy())
+        return numbers
+
+    def _refuse(self, part: str, wrong: np.ndarray) -> None:
+        if wrong.any():
+            cells = self.table.cells[self._parts[part]]
+            raise InputError(
+                f"{self.table.place(self._parts[part])} {cells.index[wrong.argmax()]}: "
+                f"{cells.iloc[wrong.argmax()]} is no {part} of the calendar. Correct it, or leave "
+                "the cell empty."
+            )
+
+    @staticmethod
+    def _part(part: str, text: pd.Series) -> np.ndarray:
+        codes, distinct = pd.factorize(text)
+        numbers = pd.to_numeric(distinct.str.replace(",", "."), errors="coerce").astype(float)
+        if part == "month":
+            named = pd.to_datetime(distinct.str[:3], format="%b", errors="coerce").month
+            numbers = numbers.where(numbers.notna(), named)
+        return np.asarray(numbers, dtype=np.float64)[codes]
+
+
+def _qualifier(name: str) -> set[str]:
+    """Return the words that tell `start_time` from `end_time`."""
+    general = f"{_DATE}|{_TIME}|{_PLAIN}|hour|{_PARTS['year'][0]}"
+    return {word for word in name_words(name) if not re.fullmatch(general, word)}
