@@ -14,9 +14,9 @@ import numpy as np
 from msss.errors import InputError, unknown_name
 from msss.io import goes
 from msss.io.cf.coordinates import EASTING, LATITUDE, LONGITUDE, NORTHING, coordinate_pairs, locate
+from msss.io.cf.flags import is_flag
 from msss.io.cf.kinds import refuse_unless_quantity
 from msss.io.cf.no_data import may_hold_code, undeclared_codes
-from msss.io.cf.quality import is_flag
 from msss.io.cf.times import is_clock, time_axis
 from msss.io.formats import Source as Source
 from msss.io.formats import describe as describe

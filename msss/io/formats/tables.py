@@ -33,7 +33,6 @@ _PARQUET = r"\.(parquet|pq)$"
 _TEXT = r"\.(csv|tsv|txt|dat)(\.(gz|bz2|xz|zip))?$"
 _EXCEL = r"\.(xls[xmb]?|ods)$"
 _LENGTH = r"k?m|(kilo)?met(er|re)s?|ft|feet"
-_NO_DATA_CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +47,7 @@ class Column:
 
     @cached_property
     def _numbers(self) -> np.ndarray:
-        numbers = self.table.numbers(self.name)
-        # A table cannot declare a fill value. Take the usual ones as such where they stand apart.
-        coded = np.isin(numbers, _NO_DATA_CODES)
-        if coded.any() and not np.any(
-            numbers[~coded & np.isfinite(numbers)] < numbers[coded].max() / 2
-        ):
-            return np.where(coded, np.nan, numbers)
-        return numbers
+        return self.table.numbers(self.name)
 
 
 @dataclass(frozen=True, eq=False)
