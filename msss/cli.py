@@ -215,7 +215,7 @@ def inspect(
     missing: Missing = None,
 ) -> None:
     """Show what would be read from a file, and what each filter removes."""
-    from msss.pipeline.inspect import inspect_file
+    from msss.io.inspect import inspect_file
 
     text = inspect_file(
         file,

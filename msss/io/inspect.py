@@ -6,15 +6,22 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from msss.errors import InputError
 from msss.geo import wrap_longitude
-from msss.io import Grid, expand_paths
-from msss.io.cf.quality import find_flag, flag_meanings
+from msss.io.cf.flags import ALL_BITS, State, as_codes, states
+from msss.io.cf.quality import UnknownFlagError, find_flag
 from msss.io.field import candidate_fields, describe
+from msss.io.formats.tables import date_columns, row_times
+from msss.io.grid import Grid
 from msss.io.observations import open_inputs
 from msss.io.scene import FILTERS, Scene
 from msss.io.slices import ChoiceNeededError
-from msss.io.variables import Variable
+from msss.io.sources import expand_paths
+from msss.io.variables import Catalog, Variable
+
+_MOST_CODES = 32
 
 
 def inspect_file(path: str | os.PathLike, *, variable: str | None = None, **reading: Any) -> str:
@@ -34,8 +41,11 @@ def _describe(source: str, variable: str | None, reading: dict[str, Any]) -> lis
         "Fields:",
         *(f"  {_one_line(item)}" for item in candidate_fields(catalog)),
     ]
+    lines += _dates(catalog)
     try:
         scene = open_inputs(source, variable, **reading).scenes[0]
+    except UnknownFlagError as choice:  # the counts of each flag help to make it
+        return [*_describe(source, variable, reading | {"quality": "all"}), str(choice)]
     except ChoiceNeededError as choice:
         return [*lines, str(choice)]
     field = scene.field
@@ -49,11 +59,45 @@ def _describe(source: str, variable: str | None, reading: dict[str, Any]) -> lis
     if isinstance(scene.satellite, float):
         lines.append(f"Satellite: over longitude {scene.satellite:g}")
     lines.append(f"Quality: {scene.quality.description if scene.quality else 'no flag applied'}")
-    if flag := find_flag(catalog, field.variable):
-        lines.append(f"Flags of {flag.base_name}:")
-        for name, (mask, value) in flag_meanings(flag).items():
-            lines.append(f"  {name}: {value}" + (f" under the mask {mask}" if mask >= 0 else ""))
+    if flag := scene.quality.flag if scene.quality else find_flag(catalog, field.variable):
+        lines += _flag_counts(scene, flag)
     return lines + _counts(scene)
+
+
+def _dates(catalog: Catalog) -> list[str]:
+    try:
+        times = row_times(catalog)
+    except InputError:
+        return []  # opening the input says so, if it matters
+    if times is None or not (dated := np.unique(times[~np.isnat(times)])).size:
+        return []
+    columns = ", ".join(date_columns(catalog))
+    return [f"Dates: {dated.size:,}, from {dated[0]} to {dated[-1]} UTC (columns: {columns})"]
+
+
+def _flag_counts(scene: Scene, flag: Variable) -> list[str]:
+    """Count the pixels of each state, and those of them that have a value and pass the rule."""
+    field, layer = scene.field, scene.field.sibling(flag)
+    total: Counter[int] = Counter()
+    passing: Counter[int] = Counter()
+    for rows in scene.row_blocks(None):
+        raw = layer.raw(rows)
+        usable = np.isfinite(field.values(rows))
+        if scene.quality:
+            usable &= scene.quality.passes(raw)
+        for counter, where in ((total, usable | ~flag.is_missing(raw)), (passing, usable)):
+            counter.update(pd.Series(as_codes(raw[where])).value_counts().to_dict())
+    codes = np.array(sorted(total), dtype=np.int64)
+    listed = states(flag) or [
+        State("value", ALL_BITS, code) for code in codes[:_MOST_CODES].tolist()
+    ]
+    lines = [f"Flags of {flag.base_name}:"]
+    for state in listed:
+        having = codes[state.holds(codes)].tolist()
+        pixels, passed = (sum(counter[code] for code in having) for counter in (total, passing))
+        mask = "" if state.mask == ALL_BITS else f" under the mask {state.mask}"
+        lines.append(f"  {state.name}: {state.value}{mask} ({pixels:,} pixels, {passed:,} pass)")
+    return lines
 
 
 def _one_line(variable: Variable) -> str:
