@@ -44,7 +44,9 @@ def load_config(path: str | os.PathLike, overrides: Sequence[str] = ()) -> Confi
             f"The config {path} is over the limit of {MAX_CONFIG_BYTES:,} bytes. "
             "Name many inputs with a pattern, such as data/*.nc."
         )
-    given = _parse_yaml(content, str(path))
+    from msss.io.formats.text import decode
+
+    given = _parse_yaml(decode(content), str(path))
     if not isinstance(given, dict):
         raise InputError(f"{path} holds no keys. A config needs at least `inputs: FILE`.")
     for override in overrides:
@@ -58,11 +60,11 @@ def load_config(path: str | os.PathLike, overrides: Sequence[str] = ()) -> Confi
     return config
 
 
-def _parse_yaml(content: bytes | str, source: str) -> Any:
+def _parse_yaml(text: str, source: str) -> Any:
     """Parse YAML 1.2, in which `1e-3` is a number, `no` is text and a repeated key an error."""
     yaml = YAML(typ="safe", pure=True)
     try:
-        root = yaml.compose(content)
+        root = yaml.compose(text)
         if root is None:
             return None
         _check_nodes(root, source)
@@ -72,7 +74,6 @@ def _parse_yaml(content: bytes | str, source: str) -> Any:
     except RecursionError:
         raise InputError(f"{source} is nested too deeply to be a config.") from None
     except (YAMLError, ValueError, TypeError) as error:
-        text = content if isinstance(content, str) else content.decode(errors="replace")
         raise InputError(_explain_yaml(error, source, text)) from None
 
 
@@ -104,7 +105,7 @@ def _check_nodes(root: Node, source: str) -> None:
 
 def _explain_yaml(error: Exception, source: str, text: str) -> str:
     if hasattr(error, "position"):
-        return f"{source} is not UTF-8 text (see byte {error.position}). Save it as UTF-8."
+        return f"{source} is not plain text (see character {error.position}). Save it as UTF-8."
     mark = getattr(error, "problem_mark", None)
     place = f"{source}, line {mark.line + 1}" if mark else source
     if "\u00a0" in text:

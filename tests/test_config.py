@@ -36,6 +36,7 @@ def load(tmp_path):
     [
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
         f"# a title\n---\n\n{CLEAN}\n\n",
         CLEAN.replace("0.001", "1e-3").replace("-0.5", "-.5").replace("1000", "1e3"),
@@ -83,7 +84,7 @@ def test_a_mistake_is_named(load, text, message):
     [
         ("", "holds no keys"),
         ("seed: 1", "`inputs` is missing"),
-        (CLEAN.encode("latin-1"), "Save it as UTF-8"),
+        (b"PK\x03\x04", "not plain text"),
         (b"\x89HDF\r\n", "is a NetCDF file"),
         ("#" * (MAX_CONFIG_BYTES + 1), "limit of 1,000,000 bytes"),
     ],

@@ -34,6 +34,14 @@ SAVED = {
     "summary row": "name," + CLEAN.replace("\n", "\nA,")[:-2] + "Average,3.8,46.25,413.8\n",
     "repeated header": CLEAN.replace("\n12,", "\nlon,lat,temp\n12,"),
     "other notation": CLEAN.replace("-0.002", "−2E-3").replace(",7\n", ",+7.\n"),
+    "units in brackets": CLEAN.replace("temp\n", "temp\n(°),(°),(K)\n"),
+    "units of the values alone": CLEAN.replace("temp\n", "temp\n,,K\n"),
+    "ruled": CLEAN.replace(",", "|").replace("temp\n", "temp\n---|---|---\n"),
+    "full-width digits": CLEAN.replace("10.5", "１０．５").replace(",7", ",７"),
+    "row names from R": '"lon" "lat" "temp"'
+    + CLEAN[12:-1].replace(",", " ").replace("\n", '\n"1" '),
+    "a name with a hash": "id," + CLEAN.rstrip().replace("\n", "\n#7,"),
+    "total and mean": "id," + CLEAN.replace("\n", "\nA,")[:-2] + "Total,,,9\nMean,1,2,3\n",
     "labels": "id,name," + CLEAN.rstrip().replace("\n", '\n7,"Oslo, NO",'),
 }
 
@@ -126,3 +134,56 @@ def test_written_tables_keep_their_cells_and_run_no_formula(tmp_path):
         "007,'=1+1,-1.5,2,3,0.5",
         "008,,2.0,3,,1.0",
     ]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8", "utf-8-sig"])
+def test_the_encodings_that_spreadsheets_save(tmp_path, encoding):
+    text = "site\tLongitude (°W)\tlat\tv (°C)\r\nZürich\t8.5\t47°30'N\t3\r\nBern\t7\t46\t4\r\n"
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    obs = read(tmp_path / "a.txt")
+    assert (numbers(obs), obs.attrs["units"]) == ([[-8.5, -7], [47.5, 46], [3, 4]], "°C")
+    assert load_table(str(tmp_path / "a.txt")).cells["site"].iloc[0] == "Zürich"
+
+
+@pytest.mark.parametrize(
+    ("header", "place"),
+    [
+        ("Longitude (°W),Latitude (°S)", "98.5,0.25"),
+        ("West longitude,lat_s", "98.5,0.25"),
+        ("lon [degW],lat (deg. South)", "98.5,0.25"),
+        ("lon,lat,v\ndegrees_west,degrees_south", "98.5,0.25"),
+        ("lon (positive west),lat (+S/-N)", "98.5,0.25"),
+        ("lon (west negative),lat (+N/-S)", "-98.5,-0.25"),
+        ("lon (E/W),lat (degrees-north)", "-98.5,-0.25"),
+        ("lon (rad),lat_radians", f"{np.radians(-98.5)},{np.radians(-0.25)}"),
+        ("lon (°W),lat (°S)", "98.5W,0.25S"),
+        ("lon,lat", "98.5° w,S 0.25"),
+        ("lon,lat", "98°30'00\"W,0° 15′ 0″ South"),
+        ("lon,lat", "W98 30.0,-0:15:00"),
+        ("lon,lat", "98d30m00.0sW,0-15-00S"),
+        ("lon,lat", "−98.5º,-2.5e-1"),
+        ("lon,EW,lat,lat_hemisphere", "98.5,W,0.25,S"),
+    ],
+)
+def test_places_west_and_south(tmp_path, header, place):
+    path = save(tmp_path, f"{header},v\n{place},1\n{place},2\n")
+    np.testing.assert_allclose(numbers(read(path)), [[-98.5] * 2, [-0.25] * 2, [1, 2]])
+    write_table(tmp_path / "out.csv", load_table(str(path)), {})
+    np.testing.assert_allclose(numbers(read(tmp_path / "out.csv")), numbers(read(path)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lon (°W),lat,v\n-98,35,1\n-97,36,2\n", "line 2: the header says west.*negative"),
+        ("lon,lat,v\n98W,35N,1\n-97E,36N,2\n", "line 3: '-97E' is not an angle"),
+        ("lon,lat,v\n98 75W,35N,1\n", "line 2"),
+        ("lon,lat,v\n35N,98W,1\n", "not swapped"),
+        ("lon lat v z\n1 2 3 100\n1 3   200\n1 4 5 300\n", "line 3, has fewer cells.*3 of 4"),
+        ("lon,lat,v,z\n1,2,300.5,\n1,3,301.5,1\n1,4,3", "line 4, has fewer cells"),
+        ("lon,lat,v\n1,2,3\n1,3,4\n1.", "line 4, has fewer cells"),
+    ],
+)
+def test_doubtful_places_and_short_rows(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(save(tmp_path, text), "v")

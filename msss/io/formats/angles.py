@@ -13,12 +13,12 @@ EAST_WEST = ("e|east", "w|west")
 NORTH_SOUTH = ("n|north", "s|south")
 Directions = tuple[str, str]
 
-_PART = r"\d+(?:[.,]\d+)?"
-_MARK = r"[^0-9a-z.,+-]"
+_PART = r"[0-9]+(?:[.,][0-9]+)?"
+_MARK = r"[^\da-z.,+-]"
 _ANGLE = (
     r"^(?P<before>[a-z]*)\s*(?P<sign>[+-]?)\s*"
     rf"(?P<degrees>{_PART})(?:(?:{_MARK}|deg|d|-)+(?P<minutes>{_PART})"
-    rf"(?:(?:{_MARK}|min|m|-)+(?P<seconds>{_PART}))?)?(?:{_MARK}|deg)*(?P<after>[a-z]*)$"
+    rf"(?:(?:{_MARK}|min|m|-)+(?P<seconds>{_PART}))?)?(?:{_MARK}|deg|s(?=[nsew]$))*(?P<after>[a-z]*)$"
 )
 _BEYOND_A_NUMBER = r"[^\d.,+\-−]"
 _EXPONENT = r"[+\-−]?[\d.,]+e[+\-−]?\d+"

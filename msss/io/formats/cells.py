@@ -27,18 +27,22 @@ _BLANKS = (
     "none",
     "missing",
 )
+_SHEET_ERRORS = ("#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv")
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _INFINITIES = ("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity")
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 def is_blank(cells: pd.Series) -> pd.Series:
     """Mark the cells that stand for no value."""
-    return cells.str.lower().isin(_BLANKS + _INFINITIES)
+    return cells.str.lower().isin(_BLANKS + _SHEET_ERRORS + _INFINITIES)
 
 
 def as_text(cells: pd.Series) -> pd.Series:
     """Return cells of any type as a text file would hold them."""
     text = cells.astype("string").fillna("").astype(str).str.strip()
+    if text.str.contains("[\uff01-\uff5e]").any():  # as East Asian keyboards type them
+        text = text.str.translate(_FULL_WIDTH)
     if pd.api.types.is_timedelta64_dtype(cells):
         return text.str.removeprefix("0 days ")
     return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(cells) else text
@@ -50,6 +54,9 @@ def sample_of(cells: pd.Series, size: int) -> pd.Series:
         cells = cells[cells != ""]
     cells = cells.dropna()
     text = as_text(cells.iloc[:: max(1, len(cells) // size)])
+    if len(text) < len(cells) and is_blank(text).all():  # the few values may lie between
+        text = as_text(cells)
+        text = text[~is_blank(text)].iloc[:size]
     return text[~is_blank(text)]
 
 
@@ -70,6 +77,10 @@ def parse_numbers(
     """
     blank = is_blank(cells).to_numpy()
     written = cells[~blank]
+    numbers = np.full(len(cells), np.nan)
+    if usual_mark == "." and written.str.fullmatch(_PLAIN).all():  # most files need no more
+        numbers[~blank] = written.astype("float64[pyarrow]")
+        return numbers
     text = written.str.replace("−", "-")
     if not grouped:
         text, usual_mark = text.str.replace(",", "."), "."
@@ -94,7 +105,6 @@ def parse_numbers(
             f"{place} {line}: {other!r} in {written[line]!r} could mark decimals or "
             "thousands. Use one decimal mark throughout, and no thousands separator."
         )
-    numbers = np.full(len(cells), np.nan)
     numbers[~blank] = readings[mark].astype("float64[pyarrow]")
     return numbers
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from msss.errors import InputError, unknown_name
 from msss.io.extras import import_extra
-from msss.io.formats.table_layout import NoHeaderError, Table, table_from_text
+from msss.io.formats.table import NoHeaderError, Table
+from msss.io.formats.table_layout import table_from_text
 from msss.io.slices import ChoiceNeededError
 
 
@@ -23,7 +24,11 @@ def read_sheet(label: str, path: str, sheet: str | None = None) -> Table:
                 if not names:
                     error = unknown_name("sheet", sheet, [s.name for s in sheets])
                     raise InputError(f"{label}: {error}")
-            texts = {name: _as_text(book.get_sheet_by_name(name)) for name in names}
+            merged = not label.casefold().endswith(".ods")  # the library cannot tell for those
+            texts = {
+                name: _as_text(book.get_sheet_by_name(name, load_merged_cells=merged), merged)
+                for name in names
+            }
     except calamine.CalamineError as error:
         raise InputError(
             f"Cannot read the workbook {label} ({error}). Check that it is whole and has no "
@@ -58,11 +63,11 @@ def read_sheet(label: str, path: str, sheet: str | None = None) -> Table:
     return result
 
 
-def _as_text(sheet: Any) -> str:
+def _as_text(sheet: Any, merged: bool) -> str:
     """Write a sheet with tabs, one line a row."""
     rows = sheet.to_python(skip_empty_area=False)
     # A cell merged down a column, such as a station's place or a date, holds for each of its rows.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merged else ():
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row):
                 row[left] = rows[top][left]

@@ -11,7 +11,7 @@ import pandas as pd
 from msss.errors import InputError
 from msss.io.formats.cells import NUMBER, as_text, is_blank, name_words, sample_of
 from msss.io.formats.dates import CLOCK, parse_clocks, parse_dates, share_of_dates
-from msss.io.formats.table_layout import Table
+from msss.io.formats.table import Table
 
 _DATE = r"dates?|datum|fecha|day|yyyymm(dd)?|ymd|(obs|acq|sample)date"
 _TIME = r"times?|date?time|timestamp|stamp|epoch|unix(time)?|zeit|uhrzeit|hora|heure|hhmm|utc|gmt"

@@ -21,7 +21,8 @@ from msss.io.cf.coordinates import LATITUDE, LONGITUDE
 from msss.io.formats.angles import changes_reading
 from msss.io.formats.cells import NUMBER, as_text, is_blank, parse_numbers, sample_of
 from msss.io.formats.excel import read_sheet
-from msss.io.formats.table_layout import Table, table_from_frame, table_from_text
+from msss.io.formats.table import Table, table_from_frame
+from msss.io.formats.table_layout import table_from_text
 from msss.io.formats.table_times import RowTimes
 from msss.io.formats.text import decode
 from msss.io.sources import local_copy, short_name
@@ -32,6 +33,8 @@ ROW = "row"
 _PARQUET = r"\.(parquet|pq)$"
 _TEXT = r"\.(csv|tsv|txt|dat)(\.(gz|bz2|xz|zip))?$"
 _EXCEL = r"\.(xls[xmb]?|ods)$"
+_SIGNED_ANGLE = r"""[+-]\d[\d.,: °º'"′″]*[NSEW]?"""
+_DOTTED_DATE = r"\d+\.\d\d?\.\d+.*"
 _LENGTH = r"k?m|(kilo)?met(er|re)s?|ft|feet"
 
 
@@ -73,21 +76,11 @@ def describe_table(source: str | pd.DataFrame, sheet: str | None = None) -> Tabl
     table = load_table(source, sheet)
     dates, variables = RowTimes(table), {}
     for name, cells in table.cells.items():
-        if not (name in table.coordinates or pd.api.types.is_numeric_dtype(cells)):
-            sample = sample_of(cells, 1000)
-            numeric = sample.str.fullmatch(NUMBER) & ~sample.str.fullmatch(r"\d+\.\d\d?\.\d+.*")
-            if 2 * numeric.sum() < len(sample):
-                continue
-        units = table.units.get(name, "")
-        # Angles arrive as degrees east and north, so only a length bears on a coordinate.
-        if (
-            name in table.coordinates
-            or max(role.name_score(name) for role in (LONGITUDE, LATITUDE)) == 2
-        ):
-            units = units.casefold() if re.fullmatch(_LENGTH, units.casefold()) else ""
-        attrs = {"units": units} if units else {}
-        sizes = {ROW: len(cells)}
-        variables[name] = Variable(name, sizes, np.dtype(float), attrs, Column(table, name))
+        sample = sample_of(cells, 1000)
+        if name in table.coordinates or _is_numeric(cells, sample):
+            attrs = _attributes(table, name) | ({"blank": True} if sample.empty else {})
+            sizes = {ROW: len(cells)}
+            variables[name] = Variable(name, sizes, np.dtype(float), attrs, Column(table, name))
     return TableCatalog(table.label, variables, is_table=True, table=table, dates=dates)
 
 
@@ -163,8 +156,23 @@ def _as_numbers_if_lossless(table: Table, name: str) -> pd.Series:
 
 def _defuse(cells: pd.Series) -> pd.Series:
     """Keep a spreadsheet from running text as a formula."""
-    risky = cells.str.match(r"\s*[=+\-@]") & ~cells.str.fullmatch(NUMBER) & ~is_blank(cells)
+    is_number = cells.str.fullmatch(NUMBER) | cells.str.fullmatch(_SIGNED_ANGLE)
+    risky = cells.str.match(r"\s*[=+\-@]") & ~is_number & ~is_blank(cells)
     return cells.mask(risky, "'" + cells)
+
+
+def _is_numeric(cells: pd.Series, sample: pd.Series) -> bool:
+    """Go by most of the cells, so that a stray word is reported and does not hide its column."""
+    numeric = sample.str.fullmatch(NUMBER) & ~sample.str.fullmatch(_DOTTED_DATE)
+    return pd.api.types.is_numeric_dtype(cells) or 2 * numeric.sum() >= len(sample)
+
+
+def _attributes(table: Table, name: str) -> dict[str, Any]:
+    units = table.units.get(name, "")
+    # Angles arrive as degrees east and north, so only a length bears on a coordinate.
+    if name in table.coordinates or 2 in (LONGITUDE.name_score(name), LATITUDE.name_score(name)):
+        units = units.casefold() if re.fullmatch(_LENGTH, units.casefold()) else ""
+    return {"units": units} if units else {}
 
 
 def _has_suffix(source: str | Path, pattern: str) -> bool:
