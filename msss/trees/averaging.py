@@ -7,6 +7,7 @@ from msss.runtime import parallel
 from msss.runtime.compiled import kernel
 from msss.trees.posterior import RSS_FLOOR, LogPosterior
 from msss.trees.regression import Regression
+from msss.trees.updates import MAX_INFLATION
 
 _ROWS_A_TASK = 256
 
@@ -20,11 +21,11 @@ class ModelAverage:
     Parameters
     ----------
     regression : Regression
-        It is moved to the shared columns.
+        At the first model. It is moved to the shared columns.
     fixed : ndarray
         The columns that are always in.
     models : list of ndarray
-        Each model's selected columns.
+        Each model's selected columns. Any but the first that is too near singular gets no weight.
     score : LogPosterior
 
     Attributes
@@ -48,7 +49,7 @@ class ModelAverage:
         for row, model in zip(held, models, strict=True):
             row[model] = True
         in_all = held.all(axis=0)
-        regression.move_to(np.append(fixed, np.flatnonzero(in_all)))
+        regression.toggle(np.setdiff1d(regression.members, [*fixed, *np.flatnonzero(in_all)]))
         shared, varying = regression.members, np.flatnonzero(held.any(axis=0) & ~in_all)
         self.columns = np.append(shared, varying)
         self.included = np.ones((len(models), len(self.columns)), bool)
@@ -63,15 +64,21 @@ class ModelAverage:
         schur = entries[:, len(shared) :] - border @ self._slopes
         cross = regression.cross[varying] - border @ self._shared_fit
 
-        self._inverses = []
+        self._inverses, sound = [], np.ones(len(models), bool)
         self._extras = np.zeros((len(varying), len(models)))
         for i, used in enumerate(self.included[:, len(shared) :]):
-            self._inverses.append(np.linalg.inv(schur[np.ix_(used, used)]))
+            lengths = np.sqrt(regression.diagonal[varying[used]])
+            outer = np.outer(lengths, lengths)
+            variances, axes = np.linalg.eigh(schur[np.ix_(used, used)] / outer)
+            # Variance inflations within the limit put the least eigenvalue above this.
+            least = 1 / (MAX_INFLATION * max(len(lengths), 1))
+            sound[i] = i == 0 or np.all(variances >= least)
+            self._inverses.append(axes / np.maximum(variances, least) @ axes.T / outer)
             self._extras[used, i] = self._inverses[i] @ cross[used]
         rss = regression.total - regression.cross[shared] @ self._shared_fit - cross @ self._extras
         self.rss = rss.clip(RSS_FLOOR * score.null_rss, score.null_rss)
         self._sizes = np.array([len(model) for model in models])
-        self.log_posterior = score(self._sizes, self.rss)
+        self.log_posterior = np.where(sound, score(self._sizes, self.rss), -np.inf)
         self.weights = special.softmax(self.log_posterior)
 
     @property

@@ -38,12 +38,11 @@ class Inverse:
         """Return rows of `vectors`, which are mostly zero, times H."""
         return _times(vectors, *self.parts())
 
-    def update(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Add and remove up to `LANES` columns in turn. Return each step's w and scale.
+    def steps(self, vectors: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each step's w and scale, for up to `LANES` columns that enter or leave in turn.
 
-        H gains scale w w' a step. A column enters if its slot lies beyond `size`, and its row of
-        `vectors` then holds its Gram entries. One that leaves has a unit vector, and keeps its slot
-        until `release`.
+        H would gain scale w w' a step. A column enters if its slot lies beyond `size`, and its row
+        of `vectors` then holds its Gram entries. One that leaves has a unit vector.
         """
         size = vectors.shape[1]
         if self._n_pending + LANES > self._n_merging + _BATCH:
@@ -51,14 +50,14 @@ class Inverse:
         if size > self._pending.shape[1]:
             self._pending = np.pad(self._pending, ((0, 0), (0, size + 64)))
         directions = self.times(vectors)
-        scales = _in_turn(vectors, slots, self.size, directions)
-        new = slice(self._n_pending, self._n_pending + len(slots))
-        self._pending[new, :size], self._scales[new] = (
-            directions[: len(slots)],
-            scales[: len(slots)],
-        )
+        return directions, _in_turn(vectors, slots, self.size, directions)
+
+    def update(self, directions: np.ndarray, scales: np.ndarray, count: int) -> None:
+        """Take the `count` latest `steps`. A column that leaves keeps its slot until `release`."""
+        size = directions.shape[1]
+        new = slice(self._n_pending, self._n_pending + count)
+        self._pending[new, :size], self._scales[new] = directions[:count], scales[:count]
         self._n_pending, self.size = new.stop, size
-        return directions, scales
 
     def release(self, slot: int) -> None:
         """Move the last slot into one whose column has left."""

@@ -69,16 +69,20 @@ class Quadtree(Space):
         self._children = padded(self._children, n_columns, -1)
         self._is_defined = padded(self._is_defined, self.n_families)
 
-    def toggle(self, columns: np.ndarray) -> None:
-        """Drop each of `columns` that is in the model and add each that is not, in order."""
+    def toggle(self, columns: np.ndarray) -> int:
+        """Move columns as `Space.toggle` does, opening and closing their children's families."""
         fit = self.regression
         if not fit.is_open[columns // fit.family_size].all():
             self._open(np.unique(columns // fit.family_size))
-        fit.toggle(columns)
+        moved = super().toggle(columns)
+        if moved < len(columns):
+            self._follow_model()
+            return moved
         parents = columns[self._may_branch(columns)]
         families, entered = self._families_under(parents), fit.slot[parents] >= 0
         fit.is_open[families[~entered]] = False
         self._open(families[entered])
+        return moved
 
     def look_ahead(self, score: Score) -> np.ndarray:
         """Add deep knots, each with its missing ancestors, wherever that improves the model.
@@ -95,9 +99,12 @@ class Quadtree(Space):
             gain, used = updates.joint_gain(block[0], correlation, floors, len(chain))
             sizes = self.n_selected + np.array([0, len(chain)])
             now, then = score(sizes, fit.rss - np.array([0.0, gain]))
-            if then > now and used.bit_count() == len(chain):
-                self.toggle(chain)
+            if not (then > now and used.bit_count() == len(chain)):
+                continue
+            if (moved := self.toggle(chain)) == len(chain):
                 added.extend(chain)
+            else:
+                self.toggle(chain[:moved][::-1])
         self._follow_model()
         return np.array(added, np.int64)
 

@@ -155,18 +155,16 @@ class Regression:
         family, member = divmod(column, self.family_size)
         return self.residual_gram[family, member, member] > PIVOT_TOLERANCE * self.diagonal[column]
 
-    def toggle(self, columns: np.ndarray) -> None:
-        """Drop each of `columns` that is in the model and add each that is not, in order."""
-        for at in range(0, len(columns), BLOCK):
-            self._toggle_block(columns[at : at + BLOCK])
+    def toggle(self, columns: np.ndarray) -> int:
+        """Drop each of `columns` that is in the model and add each that is not, in order.
 
-    def move_to(self, columns: np.ndarray) -> None:
-        """Make the model just these defined columns."""
-        entering = np.setdiff1d(columns, self.members)
-        families = np.unique(entering // self.family_size)
-        self.toggle(np.setdiff1d(self.members, columns))
-        self.open(families[~self.is_open[families]])
-        self.toggle(entering)
+        Stop before any that would leave the model too near singular, and return how many moved.
+        """
+        for at in range(0, len(columns), BLOCK):
+            unsound = self._toggle_block(columns[at : at + BLOCK])
+            if unsound >= 0:
+                return at + self.toggle(columns[at : at + unsound])
+        return len(columns)
 
     def refactor(self) -> None:
         """Compute everything afresh from the Gram entries, removing the drift of updates."""
@@ -200,7 +198,8 @@ class Regression:
         rows = self._defined, self.is_open, self.family_size, wanted
         return updates.multiply(self.gram, *rows, vectors)
 
-    def _toggle_block(self, columns: np.ndarray) -> None:
+    def _toggle_block(self, columns: np.ndarray) -> int:
+        """Move all of `columns` and return -1, or move none and return the first that cannot."""
         leaves = self.slot[columns] >= 0
         entering, size = columns[~leaves], self.size + len(columns) - int(leaves.sum())
         self._members = padded(self._members, size)
@@ -211,7 +210,13 @@ class Regression:
             self.gram, entering, self.slot, size
         )
         vectors[np.flatnonzero(leaves), slots[leaves]] = 1.0
-        by_slot, scales = self.inverse.update(vectors, slots)
+        by_slot, scales = self.inverse.steps(vectors, slots)
+        model = self._members[:size], self.size, self.diagonal, *self.tracked[-2:]
+        unsound = updates.first_unsound(by_slot, scales, leaves, *model)
+        if unsound >= 0:
+            self.slot[entering] = -1
+            return unsound
+        self.inverse.update(by_slot, scales, len(columns))
         directions = updates.by_column(by_slot, self.members, self.n_columns)
         for column in columns[leaves]:
             self._release(column)
@@ -229,6 +234,7 @@ class Regression:
             drift = products[self.members, 0] ** 2 * abs(scales[0]) / self.diagonal[self.members]
             if drift.max(initial=0.0) > _DRIFT_TOLERANCE**2:
                 self.refactor()
+        return -1
 
     def _release(self, column: int) -> None:
         slot, moved = self.slot[column], self.members[-1]

@@ -93,9 +93,17 @@ class _Walk:
             self.toggled.append(column)
             self.fingerprint ^= _tag(column)
 
-    def move(self, columns: np.ndarray) -> None:
-        self.space.toggle(columns)
-        self.record(columns)
+    def move(self, columns: np.ndarray) -> bool:
+        """Toggle columns as far as the model stays sound, and return whether that was all."""
+        moved = self.space.toggle(columns)
+        self.record(columns[:moved])
+        return moved == len(columns)
+
+    def forget(self, unsound: np.ndarray) -> None:
+        """Strike some of the best models off."""
+        self.scores[unsound] = -np.inf
+        order = np.argsort(-self.scores, kind="stable")
+        self.scores, self.entries = self.scores[order], self.entries[order]
 
     def offer(self, scores: np.ndarray, moves: np.ndarray) -> bool:
         """Keep those neighbours that are among the best; return whether the very best changed."""
@@ -116,10 +124,15 @@ class _Walk:
         toggled = np.append(toggled, self.space.columns_moved(family, mask))
         return np.flatnonzero(np.bincount(toggled) % 2)
 
-    def return_to_best(self) -> None:
-        here, best = self.model(len(self.toggled)), self.model(*self.entries[0, 1:])
-        # Children have higher indices than their parents, so they leave first and enter last.
-        self.move(np.append(np.setdiff1d(here, best)[::-1], np.setdiff1d(best, here)))
+    def return_to_best(self, score: LogPosterior) -> None:
+        """Move to the best model that proves sound. Most were scored from a step away."""
+        while True:
+            here, best = self.model(len(self.toggled)), self.model(*self.entries[0, 1:])
+            # Children have higher indices than their parents, so they leave first and enter last.
+            if self.move(np.append(np.setdiff1d(here, best)[::-1], np.setdiff1d(best, here))):
+                return
+            self.forget(np.array([0]))
+            self.offer_current(score)
 
 
 def _draw(scores: np.ndarray, uniform: float) -> int:
@@ -178,16 +191,20 @@ def shotgun_search(
             if chosen is None:
                 stalled = patience
                 continue
-            walk.move(space.columns_moved(*moves[:2, chosen]))
+            proposed = len(walk.toggled), *moves[:2, chosen]
+            if not walk.move(space.columns_moved(*proposed[1:])):
+                walk.forget((walk.entries[:, 1:] == proposed).all(axis=1))
+                scores[chosen] = walk.offer_current(score)
             trace.append((scores[chosen], space.n_selected))
         else:
-            walk.return_to_best()
+            walk.return_to_best(score)
             added = space.look_ahead(score)
             walk.record(added)
             trace.append((walk.offer_current(score), space.n_selected))
             stalled, converged = 0, not len(added)
         if on_iteration:
             on_iteration()
+    walk.return_to_best(score)
     found = walk.scores > -np.inf
     models = [walk.model(*entry) for entry in walk.entries[found, 1:]]
     return SearchResult(models, walk.scores[found], np.array(trace, TRACE), converged)

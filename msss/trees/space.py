@@ -73,9 +73,16 @@ class Space:
         size = self.regression.family_size
         return np.array([family * size + a for a in range(size) if mask >> a & 1], np.int64)
 
-    def toggle(self, columns: np.ndarray) -> None:
-        """Drop each of `columns` that is in the model and add each that is not, in order."""
-        self.regression.toggle(columns)
+    def toggle(self, columns: np.ndarray) -> int:
+        """Drop each of `columns` that is in the model and add each that is not, in order.
+
+        Return how many moved. A column that would leave the model too near singular ends the move,
+        and is not proposed again.
+        """
+        moved = self.regression.toggle(columns)
+        self.selectable[columns[:moved]] = True
+        self.selectable[columns[moved : moved + 1]] = False
+        return moved
 
     def look_ahead(self, score: Score) -> np.ndarray:
         """Make any leap that improves the model and that no single move makes.

@@ -15,6 +15,9 @@ from msss.runtime.compiled import kernel, simd_kernel
 BLOCK = lanes.LANES
 # A column is dependent on the model when under this share of its squared length is left.
 PIVOT_TOLERANCE = 1e-6
+# Columns that each pass that test on entry can still make a singular model together. So no column's
+# variance inflation, G[j, j] H[j, j], may pass this, which keeps rounding well under the tolerance.
+MAX_INFLATION = 1e8
 
 
 class SparseRows(NamedTuple):
@@ -111,6 +114,34 @@ def by_column(rows: np.ndarray, members: np.ndarray, n_columns: int) -> np.ndarr
         for lane in range(len(rows)):
             out[members[slot], lane] = rows[lane, slot]
     return out
+
+
+@kernel
+def first_unsound(
+    directions: np.ndarray,
+    scales: np.ndarray,
+    leaves: np.ndarray,
+    members: np.ndarray,
+    n_before: int,
+    diagonal: np.ndarray,
+    inverse_gram: np.ndarray,
+    family_range: tuple,
+) -> int:
+    """Return the first step that would inflate some column's variance too far, or else -1."""
+    group, first = np.uint32(len(family_range)), len(leaves)
+    for step in range(len(leaves) - 1, -1, -1):
+        if not leaves[step] and not 0.0 < scales[step] < np.inf:
+            first = step
+    for slot in range(len(members)):
+        column = np.uint32(members[slot])
+        own = column % group
+        entry = inverse_gram[column // group, own, own] if slot < n_before else 0.0
+        for step in range(first):
+            entry += scales[step] * directions[step, slot] ** 2
+            if entry * diagonal[column] > MAX_INFLATION and not leaves[step]:
+                first = step
+                break
+    return first if first < len(leaves) else -1
 
 
 @kernel
