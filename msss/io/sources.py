@@ -1,34 +1,27 @@
 """Where inputs are: paths, globs and URLs."""
 
-import atexit
 import glob
+import hashlib
 import os
-import re
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-import fsspec
+from msss.errors import InputError
+from msss.io.downloads import forget_unverifiable, held, local_copy, remote_version, version_in
+from msss.io.remote import is_url, request, storage_options, without_secrets
 
-from msss.errors import InputError, unknown_name
-from msss.io.extras import import_extra
+__all__ = [
+    "expand_paths",
+    "fingerprint",
+    "held",
+    "is_url",
+    "local_copy",
+    "short_name",
+    "storage_options",
+    "without_secrets",
+]
 
-_CLIENT_LIBRARIES = {"http": "aiohttp", "https": "aiohttp", "s3": "s3fs"}
-_TIMEOUT_SECONDS = 30
-
-
-def is_url(source: str) -> bool:
-    """Tell a URL from a path."""
-    return re.match(r"[A-Za-z][\w+]+://", source) is not None
-
-
-def without_secrets(source: str) -> str:
-    """Return a URL without its password and query, which may hold a token; a path unchanged."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", source) if is_url(source) else source
+_STORE_MARKERS = (".zmetadata", "zarr.json", ".zgroup")
 
 
 def short_name(source: str) -> str:
@@ -41,7 +34,7 @@ def expand_paths(
 ) -> list[str]:
     """Return the files that paths, globs and URLs name, in the order given and each only once.
 
-    Relative paths start from `base`, or else from the working folder.
+    A Zarr store counts as a file. Relative paths start from `base`, or else the working folder.
     """
     found: list[str] = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
@@ -53,83 +46,77 @@ def expand_paths(
 
 
 def fingerprint(source: str | os.PathLike) -> str:
-    """Return text that changes whenever the file does, without reading it."""
+    """Return text that changes whenever the file, or any file of a Zarr store, does.
+
+    The file is read only if it lies on a server that gives neither a date nor a tag for it.
+    """
     source = os.fspath(source)
     if not is_url(source):
-        status = os.stat(source)
-        return f"{status.st_size}:{status.st_mtime_ns}"
-    with _remote(source) as files:
-        info = files.info(source)
-    return ":".join(str(info.get(key)) for key in ("size", "ETag", "Last-Modified", "LastModified"))
+        if not os.path.isdir(source):
+            return _stamp(source)
+        files = filter(Path.is_file, Path(source).rglob("*"))
+        return _digest((file.relative_to(source).as_posix(), _stamp(file)) for file in files)
+    if short_name(source).casefold().endswith(".zarr"):
+        return _remote_store_fingerprint(source)
+    if version := remote_version(source):
+        return version
+    forget_unverifiable(source)
+    with held(source), open(local_copy(source), "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def local_copy(source: str) -> str:
-    """Return a path to the file, downloading a URL once a process to a temporary folder."""
-    return _download(source) if is_url(source) else source
+def _remote_store_fingerprint(url: str) -> str:
+    if url.startswith("s3:"):
+        found = request(url, lambda files, address: files.find(address, detail=True))
+        return _digest((name, str(version_in(info))) for name, info in found.items())
+    # A web server cannot list a store, so its description stands for it.
+    root, mark, query = url.partition("?")
+    for marker in _STORE_MARKERS:
+        inner = f"{root.rstrip('/')}/{marker}{mark}{query}"
+        if request(inner, lambda files, address: files.exists(address)):
+            return fingerprint(inner)
+    raise InputError(f"Cannot fetch {without_secrets(url)}: no Zarr store. Check the address.")
+
+
+def _stamp(path: str | Path) -> str:
+    status = os.stat(path)
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def _digest(versions: Iterable[tuple[str, str]]) -> str:
+    return hashlib.sha256(repr(sorted(versions)).encode()).hexdigest()
+
+
+def _is_input(path: str) -> bool:
+    inner = (os.path.join(path, name) for name in _STORE_MARKERS)
+    return os.path.isfile(path) or any(map(os.path.isfile, inner))
 
 
 def _expand_local(text: str, base: str | os.PathLike) -> list[str]:
     text = os.path.expanduser(text)
     path = os.path.abspath(os.path.join(base, text))
+    if _is_input(path):
+        return [path]
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder. Name its files, as in {Path(path, '*.nc')}.")
-    matches = [text] if os.path.isfile(path) else glob.glob(text, root_dir=base, recursive=True)
+    matches = glob.glob(text, root_dir=base, recursive=True)
     files = sorted(os.path.abspath(os.path.join(base, match)) for match in matches)
-    if files := list(filter(os.path.isfile, files)):
+    if files := list(filter(_is_input, files)):
         return files
     raise InputError(f"No file matches {path}. Check the name and the folder.")
 
 
 def _expand_url(url: str) -> list[str]:
-    with _remote(url) as files:
-        if "*" not in without_secrets(url):
-            return [url]
-        matches = sorted(map(files.unstrip_protocol, files.glob(url)))
-    if not matches:
-        raise InputError(f"No file matches {without_secrets(url)}. Check the address.")
-    return matches
-
-
-@cache
-def _download(url: str) -> str:
-    path = Path(tempfile.mkdtemp(dir=_downloads()), "download" + Path(short_name(url)).suffix)
-    with _remote(url) as files:
-        files.get_file(url, str(path))
-    return str(path)
-
-
-@cache
-def _downloads() -> str:
-    folder = tempfile.mkdtemp(prefix="msss-downloads-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
-
-
-@contextmanager
-def _remote(url: str) -> Iterator[Any]:
-    scheme, shown = url.partition(":")[0], without_secrets(url)
-    if scheme not in _CLIENT_LIBRARIES:
-        raise unknown_name("URL scheme", scheme, _CLIENT_LIBRARIES)
-    library = import_extra(_CLIENT_LIBRARIES[scheme], "remote", f"Reading {shown}")
-    if scheme == "s3":
-        # Anonymous unless fsspec's own settings say otherwise, so no credentials are looked for.
-        options = {"anon": True} | fsspec.config.conf.get("s3", {})
-    else:
-        timeout = library.ClientTimeout(sock_connect=_TIMEOUT_SECONDS, sock_read=_TIMEOUT_SECONDS)
-        options = {"client_kwargs": {"timeout": timeout, "trust_env": True}}
-    try:
-        yield fsspec.filesystem(scheme, **options)
-    except FileNotFoundError as error:
-        reason = (
-            _reason(error.__cause__, url) if scheme != "s3" and error.__cause__ else "no such file"
+    storage_options(url)  # refuses an unknown scheme or a missing extra
+    matches, shown = [url], without_secrets(url)
+    if any(wildcard in shown for wildcard in ("*?[" if url.startswith("s3:") else "*")):
+        matches = request(
+            url, lambda files, address: sorted(map(files.unstrip_protocol, files.glob(address)))
         )
-        raise InputError(f"Cannot fetch {shown}: {reason}. Check the address.") from None
-    except Exception as error:  # each client library has its own family of network errors
-        raise InputError(
-            f"Cannot fetch {shown}: {_reason(error, url)}. "
-            "Check the address and the connection, and try again."
-        ) from None
-
-
-def _reason(error: BaseException, url: str) -> str:
-    return re.sub(r"\w+://[^\s'\"]+", without_secrets(url), str(error)) or type(error).__name__
+    if not matches and request(url, lambda files, address: files.isfile(address)):
+        matches = [url]  # brackets in a name
+    if not matches:
+        raise InputError(f"No file matches {shown}. Check the address.")
+    for match in matches:
+        forget_unverifiable(match)
+    return matches

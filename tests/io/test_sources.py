@@ -1,25 +1,38 @@
 """URLs, against a server on loopback that speaks HTTP and enough of S3."""
 
+import os
 import sys
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import fsspec
 import pytest
 import xarray as xr
 
 from msss import InputError, read
-from msss.io import expand_paths, fingerprint
+from msss.io import expand_paths, fingerprint, remote
+from msss.io.sources import held, local_copy, short_name
 from tests.io.files import lonlat_file
+
+SIGNED = "X-Amz-Credential=key%2F2020%2Fs3&X-Amz-Signature=a%2Bb%3D%7E"
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.credentials.append(self.headers.get("Authorization"))
         url, objects = urlsplit(self.path), self.server.objects
-        key, query = url.path.removeprefix("/bucket/"), parse_qs(url.query)
+        key, query = unquote(url.path).removeprefix("/bucket/"), parse_qs(url.query)
         body = objects.get(key)
+        self.server.requests.append((self.command, self.path))
+        if self.server.failures.get(key, 0) > 0:
+            self.server.failures[key] -= 1
+            return self.send_error(503)
+        if key == "moved.nc":
+            self.send_response(302)
+            self.send_header("Location", f"/bucket/day/a.nc?{SIGNED}")
+            return self.end_headers()
         if "list-type" in query:
             entries = "".join(
                 f"<Contents><Key>{name}</Key><Size>{len(data)}</Size></Contents>"
@@ -29,6 +42,8 @@ class Handler(BaseHTTPRequestHandler):
             body = f"<ListBucketResult>{entries}</ListBucketResult>".encode()
         self.send_response(404 if body is None else 200)
         self.send_header("Content-Length", str(len(body or b"")))
+        if body and self.server.gives_tags:
+            self.send_header("ETag", f'"{zlib.crc32(body)}"')
         self.end_headers()
         if body and self.command == "GET":
             self.wfile.write(body[:2000] if "cut" in key else body)
@@ -45,6 +60,8 @@ def server(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.objects = dict.fromkeys(("day/a.nc", "day/b.nc", "cut.nc"), data)
         server.credentials, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.requests, server.failures, server.gives_tags = [], {}, True
+        monkeypatch.setattr(remote, "_PAUSES_SECONDS", (0, 0, 0))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": server.url})
@@ -75,6 +92,80 @@ def test_a_missing_object_or_a_cut_transfer(server, name):
     with pytest.raises(InputError, match=f"Cannot fetch .*{name}") as caught:
         read(f"{server.url}/bucket/{name}?token=secret")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("pattern", ["?.nc", "[ab].nc", "?.n?"])
+def test_every_s3_wildcard(server, pattern):
+    assert [short_name(url) for url in expand_paths(f"s3://bucket/day/{pattern}")] == [
+        "a.nc",
+        "b.nc",
+    ]
+
+
+def test_a_new_s3_object_is_seen(server):
+    assert len(expand_paths("s3://bucket/day/*.nc")) == 2
+    server.objects["day/c[1].nc"] = b"new"
+    assert len(expand_paths("s3://bucket/day/*.nc")) == 3
+    assert expand_paths("s3://bucket/day/c[1].nc") == ["s3://bucket/day/c[1].nc"]
+
+
+@pytest.mark.parametrize("gives_tags", [True, False])
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_changed_content_of_the_same_size_is_read_afresh(server, tmp_path, scheme, gives_tags):
+    server.gives_tags = gives_tags
+    url = "s3://bucket/day/a.nc" if scheme == "s3" else f"{server.url}/bucket/day/a.nc"
+    before = fingerprint(url)
+    assert read(url).value.values.tolist() == [1, 2, 3]
+    server.objects["day/a.nc"] = lonlat_file(tmp_path / "b.nc", [4.0, 5, 6]).read_bytes()
+    assert read(url).value.values.tolist() == [4, 5, 6]
+    assert before != fingerprint(url) == fingerprint(url)
+
+
+def test_a_busy_server_is_asked_again_and_fails_one_file_alone(server):
+    urls = [f"{server.url}/bucket/day/{name}.nc?token=secret" for name in "ab"]
+    server.failures = {"day/a.nc": 99, "day/b.nc": 3}
+    assert expand_paths(urls) == urls
+    for ask in (fingerprint, local_copy):
+        with pytest.raises(InputError, match=r"a\.nc: 503") as caught:
+            ask(urls[0])
+        assert "secret" not in str(caught.value)
+    assert read(urls[1]).value.values.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", [f"day/a.nc?{SIGNED}", "moved.nc"])
+def test_a_signed_query_arrives_as_it_was_spelled(server, name):
+    local_copy(f"{server.url}/bucket/{name}")
+    assert server.requests[-1] == ("GET", f"/bucket/day/a.nc?{SIGNED}")
+
+
+def test_a_name_may_hold_spaces_and_accents(server):
+    server.objects["día 1.nc"] = server.objects["day/a.nc"]
+    for name in ("día 1.nc", "d%C3%ADa%201.nc"):
+        assert read(f"{server.url}/bucket/{name}").value.size == 3
+
+
+def test_a_held_copy_is_fetched_once_and_then_deleted(server, tmp_path):
+    url = f"{server.url}/bucket/day/a.nc"
+    with held([url, tmp_path / "a.nc"]):
+        assert not server.requests
+        with held(url):
+            path = local_copy(url)
+        server.objects["day/a.nc"] = b"changed"
+        assert local_copy(url) == path and os.path.exists(path)
+    assert [method for method, _ in server.requests] == ["HEAD", "GET"]
+    assert not os.path.exists(path) and (tmp_path / "a.nc").exists()
+
+
+def test_a_zarr_store_is_one_input(server, tmp_path):
+    (store := tmp_path / "a.zarr" / "v").mkdir(parents=True)
+    (store.parent / "zarr.json").write_text("{}")
+    assert expand_paths(["a.zarr/", "*.zarr"], base=tmp_path) == [str(store.parent)]
+    server.objects["a.zarr/zarr.json"] = b"{}"
+    sources = store.parent, "s3://bucket/a.zarr", f"{server.url}/bucket/a.zarr"
+    before = set(map(fingerprint, sources))
+    (store / "0").write_text("chunk")
+    server.objects |= {"a.zarr/v/0": b"chunk", "a.zarr/zarr.json": b"{ }"}
+    assert before.isdisjoint(map(fingerprint, sources))
 
 
 def test_a_missing_extra_is_named(server, monkeypatch):
