@@ -64,7 +64,10 @@ def shown(listener: Callable[[str], object] | None = None) -> Iterator[None]:
     called with the name of the stage after each step.
     """
     if listener is not None:
-        with _setting(_receiver, lambda stage, *_: listener(stage)), _setting(_heading, ""):
+        with (
+            _setting(_receiver, lambda stage, _, count: count and listener(stage)),
+            _setting(_heading, ""),
+        ):
             yield
     elif _receiver.get() or not _is_watched():
         yield

@@ -1,0 +1,69 @@
+"""Cached kernels follow edits to whatever they use, and to nothing else."""
+
+import ctypes
+import importlib
+import sys
+
+import pytest
+
+from msss.kernels.blas import require_32_bit_integers
+
+FILES = {
+    "__init__": "",
+    "constants": "SCALE = 2\nUNUSED = 0",
+    "low": """
+from numba.extending import intrinsic
+@intrinsic
+def offset(_, x):
+    return x(x), lambda context, builder, signature, values: context.get_constant(x, 100)
+""",
+    "inner": """
+from msss.runtime.compiled import kernel
+from edited import constants
+from edited.low import offset
+@kernel
+def scaled(x):
+    return constants.SCALE * x + offset(x)
+""",
+    "outer": """
+from msss.runtime.compiled import kernel
+from edited import inner
+@kernel
+def answer(x):
+    return inner.scaled(x) + 1
+""",
+}
+
+
+def test_an_edit_recompiles_just_the_kernels_that_reach_it(tmp_path, monkeypatch):
+    (package := tmp_path / "edited").mkdir()
+    for name, text in FILES.items():
+        (package / f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def after(name, old, new):
+        file = package / f"{name}.py"
+        file.write_text(file.read_text().replace(old, new))
+        for module in [module for module in sys.modules if module.partition(".")[0] == "edited"]:
+            del sys.modules[module]
+        answer = importlib.import_module("edited.outer").answer
+        return answer(5), "cached" if answer.stats.cache_hits else "compiled"
+
+    assert after("constants", "", "") == (111, "compiled")
+    assert after("constants", "UNUSED = 0", "UNUSED = 1") == (111, "cached")
+    assert after("constants", "SCALE = 2", "SCALE = 3") == (116, "compiled")
+    assert after("inner", "* x", "* x * x") == (176, "compiled")
+    assert after("low", "100", "200") == (276, "compiled")
+
+
+def test_a_blas_with_64_bit_integers_is_refused():
+    def blas(integer):
+        arguments = map(ctypes.POINTER, (integer, ctypes.c_double, integer))
+        kind = ctypes.CFUNCTYPE(ctypes.c_double, *arguments)
+        return kind(lambda n, x, step: sum(abs(x[i * step[0]]) for i in range(n[0])))
+
+    narrow, wide = blas(ctypes.c_int32), blas(ctypes.c_int64)
+    require_32_bit_integers(ctypes.cast(narrow, ctypes.c_void_p).value)
+    with pytest.raises(ImportError, match="64-bit"):
+        require_32_bit_integers(ctypes.cast(wide, ctypes.c_void_p).value)
