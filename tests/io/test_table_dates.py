@@ -10,8 +10,9 @@ TIMES = ["2020-03-15T14:30:00", "2020-04-03T00:05:00"]
 MONTHS = ["2020-03-01T00:00:00", "2020-04-01T00:00:00"]
 
 
-def catalog(tmp_path, header, *rows):
-    lines = [f"{header};lon;lat;v", *(f"{row};10;{40 + i};7" for i, row in enumerate(rows))]
+def catalog(tmp_path, header, *rows, step=0):
+    """Write the rows at one place, or `step` degrees apart."""
+    lines = [f"{header};lon;lat;v", *(f"{row};10;{40 + i * step};7" for i, row in enumerate(rows))]
     (tmp_path / "a.csv").write_text("\n".join(lines), encoding="utf-8")
     return describe_table(str(tmp_path / "a.csv"))
 
@@ -41,6 +42,10 @@ def iso(table):
         ("sampled", "2020-03-15", "2020-04-03", DAYS),
         ("Year;Month;Day", "2020;3;15", "2020;04;03", DAYS),
         ("year;month;day;min", "2020;March;15;3", "2020;Apr;3;4", DAYS),
+        ("yr;mo;da", "20;3;15", "20;4;3", DAYS),
+        ("time", "2019", "2020", ["2019-01-01T00:00:00", "2020-01-01T00:00:00"]),
+        ("date;time", "2020-03-15;143000", "2020-04-03;500", TIMES),
+        ("date;time", "2020-03-15;0", "2020-03-15;6", [DAYS[0], "2020-03-15T06:00:00"]),
         ("YEAR;DOY", "2020;75", "2020;94", DAYS),
         ("year;day_of_year", "2020;75", "2020;94", DAYS),
         ("date;year;updated", "2020-03-15;2020;2021-01-01", "2020-04-03;2020;2021-01-01", DAYS),
@@ -94,11 +99,16 @@ def test_what_settles_the_order_of_day_and_month(tmp_path, header, cell, day):
     [
         ("date", ["03/04/2020", "05/04/2020"], r"line 2.*2020-04-03 or 2020-03-04.*dd/mm/yyyy"),
         ("date", ["20-03-15", "20-03-16"], "ambiguous"),
-        ("date", ["15/03/2020", "16/03/2020", "03/17/2020"], "line 4: '03/17/2020' is not a date"),
+        ("date", ["15/03/2020", "16/03/2020", "03/17/2020"], "line 4: '03/17/2020' cannot be read"),
         ("date", ["2020-02-28", "2020-02-29", "2020-02-30"], "line 4"),
         ("date", ["2020-02-28 10:00 IST"], "known zone"),
         ("year;month;day", ["2021;2;28", "2021;2;29"], "'day', line 3"),
-        ("start_date;end_date", ["2020-03-15;2020-03-20"], "two date columns.*'date'"),
+        (
+            "start_date;end_date",
+            ["2020-03-15;2020-03-20", "2020-03-21;2020-03-26"],
+            "two date columns.*'date'",
+        ),
+        ("date", ["Mar-20", "Apr-20"], "'Mar-20' cannot be read as a date"),
     ],
 )
 def test_doubtful_dates_name_the_cause(tmp_path, header, rows, message):
@@ -118,12 +128,14 @@ def test_doubtful_dates_name_the_cause(tmp_path, header, rows, message):
         ("month;day", ["3;15", "4;3"]),
         ("year", ["1987", "2003"]),
         ("install_date;last_updated", ["2001-03-15;03/04/2020", "1999-01-01;03/04/2020"]),
+        ("travel_time;day_length", ["201003;10-12-14", "199012;10-12-15"]),
+        ("begin_date;end", ["1950-01-01;2020-01-01", "1961-04-01;2019-01-01"]),
         ("firmware;id", ["1.2.10;20200315", "1.3.11;20200316"]),
         ("code", ["2001-03", "2001-04"]),
     ],
 )
 def test_columns_that_are_not_the_dates_of_the_rows(tmp_path, header, rows):
-    assert row_times(catalog(tmp_path, header, *rows)) is None
+    assert row_times(catalog(tmp_path, header, *rows, step=1)) is None
 
 
 def test_a_year_alone_is_a_date_where_places_recur():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from msss import InputError, read
-from msss.io.formats.tables import load_table, write_table
+from msss.io.formats.tables import describe_table, load_table, write_table
 
 CLEAN = "lon,lat,temp\n10.5,45.25,1234.5\n-11.125,46,-0.002\n12,47.5,7\n"
 EXPECTED = [[10.5, -11.125, 12], [45.25, 46, 47.5], [1234.5, -0.002, 7]]
@@ -187,3 +187,27 @@ def test_places_west_and_south(tmp_path, header, place):
 def test_doubtful_places_and_short_rows(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(save(tmp_path, text), "v")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('x,y,v\n"500,000","4,000,000",1.5\n', [[5e5], [4e6], [1.5]]),
+        ('lon,lat,a,b\n1.5,2,"1,408","1,234.5"\n', [[1.5], [2], [1408], [1234.5]]),
+        ("lon,lat,v\n1,2,12.5%\n1,3,7 %\n", [[1, 1], [2, 3], [12.5, 7]]),
+        ("Longitude(s),Latitude(s),dir\n1,2,S\n", [[1], [2]]),
+        ("v,lon,lat\n#DIV/0!,1,2\n4,,\n", [[np.nan, 4], [1, np.nan], [2, np.nan]]),
+        ("site,lon,lat\nB,NA,NA\nA,1,2\n", [[np.nan, 1], [np.nan, 2]]),
+    ],
+)
+def test_every_number_and_row_is_kept(tmp_path, text, expected):
+    columns = describe_table(str(save(tmp_path, text))).variables.values()
+    np.testing.assert_array_equal([column.values() for column in columns], expected)
+
+
+def test_columns_of_other_objects_do_no_harm(tmp_path):
+    frame = pd.DataFrame({"lon": [1.0], "lat": 2, "geometry": [b"\x01\xff"], "tags": [[1, 2]]})
+    table = describe_table(frame)
+    assert list(table.variables) == ["lon", "lat"]
+    write_table(tmp_path / "out.csv", table.table, {})
+    assert list(pd.read_csv(tmp_path / "out.csv")) == list(frame)

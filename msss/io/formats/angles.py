@@ -34,9 +34,7 @@ def changes_reading(header: str, directions: Directions) -> bool:
     return _is_radians(header) or _counts_backwards(header, directions)
 
 
-def parse_angles(
-    cells: pd.Series, directions: Directions, header: str, usual_mark: str, place: str
-) -> np.ndarray:
+def parse_angles(cells: pd.Series, directions: Directions, header: str, place: str) -> np.ndarray:
     """Return a column's signed degrees, NaN where blank.
 
     A cell may have a hemisphere, and minutes and seconds. The `header` may say that the others
@@ -50,7 +48,8 @@ def parse_angles(
         lower = text.str.lower()
         spelt = lower.str.contains(_BEYOND_A_NUMBER) | lower.str.contains(r"\d-\d")
         spelt = (spelt & ~is_blank(text) & ~lower.str.fullmatch(_EXPONENT)).to_numpy()
-        angles = parse_numbers(text.mask(spelt, ""), usual_mark, place, grouped=False)
+        # Degrees have no thousands, so either mark is the decimal one.
+        angles = parse_numbers(text.mask(spelt, "").str.replace(",", "."), ".", place)
         if spelt.any():
             angles[spelt], lettered[spelt] = _spelt_angles(text[spelt], directions, place)
     if _is_radians(header):
@@ -96,7 +95,7 @@ def _spelt_angles(
 
 
 def _header_words(header: str) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header).casefold()
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header.replace("e(s)", "e")).casefold()
     return " ".join(re.findall(r"[a-z]+|\+|(?<![a-z])-", re.sub(r"deg(rees?)?", " ", spaced)))
 
 

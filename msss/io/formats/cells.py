@@ -30,7 +30,8 @@ _BLANKS = (
 _SHEET_ERRORS = ("#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv")
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _INFINITIES = ("inf", "+inf", "-inf", "infinity", "+infinity", "-infinity")
-_PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+UNIT_SUFFIX = r"\s*(%|°\s?[CF])"
 
 
 def is_blank(cells: pd.Series) -> pd.Series:
@@ -40,6 +41,8 @@ def is_blank(cells: pd.Series) -> pd.Series:
 
 def as_text(cells: pd.Series) -> pd.Series:
     """Return cells of any type as a text file would hold them."""
+    if cells.dtype == object and not pd.api.types.is_string_dtype(cells):
+        cells = cells.map(str, na_action="ignore")  # a geometry's bytes, say
     text = cells.astype("string").fillna("").astype(str).str.strip()
     if text.str.contains("[\uff01-\uff5e]").any():  # as East Asian keyboards type them
         text = text.str.translate(_FULL_WIDTH)
@@ -66,14 +69,22 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).casefold())
 
 
-def parse_numbers(
-    cells: pd.Series, usual_mark: str, place: str, grouped: bool = True
-) -> np.ndarray:
+def thousands_mark(cells: pd.Series) -> str:
+    """Return the mark that some cell can only mean for thousands, as in 1,234.5; else nothing."""
+    for mark, other in (",.", ".,"):
+        if cells.str.fullmatch(
+            rf"[+-]?\d{{1,3}}[{mark}]\d{{3}}(([{mark}]\d{{3}})+|[{other}]\d+)"
+        ).any():
+            return mark
+    return ""
+
+
+def parse_numbers(cells: pd.Series, usual_mark: str, place: str, thousands: str = "") -> np.ndarray:
     """Return a column's numbers, NaN where blank.
 
     The column's own cells settle its decimal mark. Where they could be read either way (1,234),
-    it must be `usual_mark`, the one that the table's coordinates use. `grouped` says
-    whether numbers may be large enough to have thousands. `place` precedes a row's number.
+    it must be `usual_mark`, the one that the table's coordinates use, unless the table is known to
+    mark `thousands` so. `place` precedes a row's number in a message.
     """
     blank = is_blank(cells).to_numpy()
     written = cells[~blank]
@@ -82,8 +93,6 @@ def parse_numbers(
         numbers[~blank] = written.astype("float64[pyarrow]")
         return numbers
     text = written.str.replace("−", "-")
-    if not grouped:
-        text, usual_mark = text.str.replace(",", "."), "."
     spaced = text.str.fullmatch(rf"[+-]?\d{{1,3}}(?:[{_GAPS}]\d{{3}})+(?:[.,]\d*)?")
     if spaced.any():
         text = text.mask(spaced, text.str.replace(f"[{_GAPS}]", "", regex=True))
@@ -99,7 +108,7 @@ def parse_numbers(
         )
     other = "," if mark == "." else "."
     doubtful = text.str.contains(other, regex=False)
-    if fits[other].all() and doubtful.any():
+    if fits[other].all() and other != thousands and doubtful.any():
         line = doubtful.idxmax()
         raise InputError(
             f"{place} {line}: {other!r} in {written[line]!r} could mark decimals or "

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import date, timedelta
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,7 +70,7 @@ def parse_dates(cells: pd.Series, header: str, place: str) -> np.ndarray:
     if misses[order].any():
         line = written.index[misses[order].argmax()]
         raise InputError(
-            f"{place} {line}: {written[line][:40]!r} is not a date like the others. "
+            f"{place} {line}: {written[line][:40]!r} cannot be read as a date. "
             "Write every date as in 2020-03-15, or leave the cell empty."
         )
     # No country writes the month first with dots, or a short year first with slashes.
@@ -103,6 +104,11 @@ def parse_clocks(cells: pd.Series, header: str, place: str) -> np.ndarray:
             "Write it as in 14:30 for UTC, or with its offset as in 14:30-06:00."
         )
     return seconds
+
+
+def full_year(two_digits: Any) -> Any:
+    """Return the years from 1969 to 2068 that end in some digits, as POSIX reads them."""
+    return 1969 + (two_digits - 69) % 100
 
 
 def _each(cells: pd.Series, parse: Callable[[str], float]) -> np.ndarray:
@@ -147,21 +153,21 @@ def _day(text: str, order: str) -> float:
     if len(year) != 4 and (len(year) != 2 or len(parts) == 2):
         return np.nan
     rest = [int(number) for number in numbers]
-    full_year = int(year) if len(year) == 4 else 1969 + (int(year) - 69) % 100
+    whole = int(year) if len(year) == 4 else full_year(int(year))
     try:
         if words:
             months = [i for i, name in enumerate(_MONTH_NAMES, 1) if re.match(name, words[0])]
-            day = date(full_year, months[0], rest[0] if rest else 1)
+            day = date(whole, months[0], rest[0] if rest else 1)
         elif len(rest) == 2:
             month, number = rest[::-1] if order == "dmy" and not year_first else rest
-            day = date(full_year, month, number)
+            day = date(whole, month, number)
         elif year_first and len(numbers[0]) == 3:
-            day = date(full_year, 1, 1) + timedelta(rest[0] - 1)
+            day = date(whole, 1, 1) + timedelta(rest[0] - 1)
         else:
-            day = date(full_year, rest[0], 1)
+            day = date(whole, rest[0], 1)
     except (ValueError, IndexError, OverflowError):
         return np.nan
-    return (day - _EPOCH).days if day.year == full_year and 1600 <= full_year < 2400 else np.nan
+    return (day - _EPOCH).days if day.year == whole and 1600 <= whole < 2400 else np.nan
 
 
 def _clock(text: str, usual_zone: str) -> float:

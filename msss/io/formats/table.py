@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,15 @@ import pandas as pd
 from msss.errors import InputError
 from msss.io.cf.coordinates import EASTING, LATITUDE, LONGITUDE, NORTHING
 from msss.io.formats import angles
-from msss.io.formats.cells import as_text, is_blank, parse_numbers, sample_of
+from msss.io.formats.cells import (
+    NUMBER,
+    UNIT_SUFFIX,
+    as_text,
+    is_blank,
+    parse_numbers,
+    sample_of,
+    thousands_mark,
+)
 
 NAMING = "Call the columns lon and lat, or x and y with a CRS (crs)."
 
@@ -36,6 +45,11 @@ class Table:
         """Return the words that go before a row's number in a message about a column."""
         return f"{self.label}, column {name!r}, {self.numbered_by}"
 
+    def header(self, name: str) -> str:
+        """Return a column's name, with any unit from the row beneath it."""
+        unit = self.units.get(name, "")
+        return name if not unit or name[:-1].endswith(unit) else f"{name} ({unit})"
+
     def directions(self, name: str) -> angles.Directions | None:
         """Return the two directions of a column that is the longitude or the latitude."""
         roles = (LONGITUDE, angles.EAST_WEST), (LATITUDE, angles.NORTH_SOUTH)
@@ -48,22 +62,32 @@ class Table:
         """Return a column's numbers, NaN where blank; for an angle, degrees east or north."""
         cells = self.cells[name]
         if directions := self.directions(name):
-            header = f"{name} {self.units.get(name, '')}"
             cells = self._with_hemisphere(name, directions)
-            return angles.parse_angles(
-                cells, directions, header, self.decimal_mark, self.place(name)
-            )
+            return angles.parse_angles(cells, directions, self.header(name), self.place(name))
         if pd.api.types.is_numeric_dtype(cells):
             return cells.to_numpy(np.float64, na_value=np.nan)
-        return parse_numbers(as_text(cells), self.decimal_mark, self.place(name))
+        text = as_text(cells)
+        if unit := self.suffix(name):
+            text = text.str.removesuffix(unit).str.rstrip()
+        return parse_numbers(text, self.decimal_mark, self.place(name), self._thousands)
+
+    def suffix(self, name: str) -> str:
+        """Return the unit that a column's cells end in, as a spreadsheet writes 12%."""
+        cells = sample_of(self.cells[name], 20)
+        found = len(cells) and re.fullmatch(NUMBER + UNIT_SUFFIX, cells.iloc[0])
+        return found[1] if found else ""
+
+    @cached_property
+    def _thousands(self) -> str:
+        """The mark that some column proves to be for thousands, if the coordinates agree."""
+        marks = {thousands_mark(sample_of(self.cells[name], 1000)) for name in self.cells}
+        return "".join(marks - {self.decimal_mark})
 
     def _with_hemisphere(self, name: str, directions: angles.Directions) -> pd.Series:
         """Join a coordinate to the next column, if that holds its hemisphere."""
         cells, position = self.cells[name], list(self.cells).index(name)
         for other in self.cells.columns[position + 1 : position + 2]:
-            about_place = re.search(
-                r"hem|^l(at|on)|^[nsew]\W?_?[nsew]$|^dir$|^column", other.casefold()
-            )
+            about_place = re.search(r"hem|^l(at|on)|^[nsew]\W?_?[nsew]$|^column", other.casefold())
             if about_place and angles.is_hemisphere(sample_of(self.cells[other], 200), directions):
                 text = as_text(cells)
                 return text.mask(~is_blank(text), text + " " + as_text(self.cells[other]))
@@ -101,12 +125,10 @@ def units_in(names: list[str]) -> dict[str, str]:
 
 def decimal_mark(cells: pd.DataFrame, coordinates: tuple[str, str], separator: str) -> str:
     """Return the decimal mark of the coordinates, or else the one that goes with `separator`."""
-    text = "".join(cell for name in coordinates for cell in as_text(cells[name].iloc[:1000]))
-    if "." in text and "," in text:  # one of them groups thousands, and comes first
-        both = re.search(
-            r"\d[.,]\d{3}([.,])\d", " ".join(as_text(cells[coordinates[0]].iloc[:1000]))
-        )
-        return both[1] if both else "."
+    sample = pd.concat([sample_of(cells[name], 1000) for name in coordinates])
+    if thousands := thousands_mark(sample):
+        return "," if thousands == "." else "."
+    text = "".join(sample)
     return "," if "." not in text and ("," in text or separator == ";") else "."
 
 

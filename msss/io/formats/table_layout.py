@@ -22,6 +22,7 @@ from msss.io.formats.table import (
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_LINES = 200
+_STARTS_A_NUMBER = r"\W*[NSEW]?\W*\d"
 _SUMMARY_LABEL = r"((grand )?totals?|sum|average|mean):?"
 _COORDINATE_UNIT = r"(deg|rad|decimal|dd\b|[°º])\D*|k?m|met(er|re)s?|ft|feet|[ew]"
 
@@ -59,7 +60,7 @@ def table_from_text(
 
     names = column_names(header)
     units = units_in(names)
-    if len(cells) and _is_row_of_units(cells.iloc[0], x):
+    if len(cells) and _starts_with_units(cells, x):
         stated = zip(names, cells.iloc[0].str.strip("()[]"), strict=False)
         units |= {name: unit for name, unit in stated if unit not in ("", "-")}
         cells = cells.iloc[1:]
@@ -77,16 +78,20 @@ def _has_row_names(lines: list[str], header: list[str], rows: list[list[str]]) -
     return one_more and re.match(r'".*\n"\d+"', "\n".join(lines)) is not None
 
 
-def _is_row_of_units(row: pd.Series, x: int) -> bool:
+def _starts_with_units(cells: pd.DataFrame, x: int) -> bool:
+    """Tell a first row that has words above numbers, and no number of its own."""
+    row, below = cells.iloc[0], cells.iloc[min(1, len(cells) - 1)]
     if re.fullmatch(_COORDINATE_UNIT, row[x].strip("()[]").casefold()):
         return True
-    return not row.str.match(r"\W*[NSEW]?\W*\d").any() and (~is_blank(row)).any()
+    above_numbers = ~is_blank(row) & below.str.fullmatch(NUMBER)
+    return above_numbers.any() and not row.str.match(_STARTS_A_NUMBER).any()
 
 
 def _data_rows(cells: pd.DataFrame, header: list[str], x: int, y: int) -> pd.DataFrame:
     filled = cells != ""
     located = cells[x].str.fullmatch(NUMBER) | cells[y].str.fullmatch(NUMBER)
     is_note = ((filled.sum(axis=1) == 1) & (filled[0] | filled[min(x, y)])) & ~located
+    is_note &= ~cells[0].str.fullmatch(NUMBER)
     # A first cell such as "#12" may be a station's name, but not if it should be a coordinate.
     is_note |= cells[0].str.startswith("#") & (~located | (min(x, y) == 0))
     is_note |= cells[x].str.fullmatch(r"[-=_:+]{3,}") & cells[y].str.fullmatch(r"[-=_:+]{3,}")
@@ -147,7 +152,7 @@ def _find_header(label: str, lines: list[str], separators: tuple[str, ...]) -> t
             above = _split(lines[found[0]].lstrip("#% "), found[1])
             cells = _split(line, found[1])
             columns = coordinate_positions(above) or ()
-            if all(i < len(cells) and re.match(r"\W*[NSEW]?\W*\d", cells[i]) for i in columns):
+            if all(i < len(cells) and re.match(_STARTS_A_NUMBER, cells[i]) for i in columns):
                 break
         if options:
             found = position, max(options, key=lambda option: (option[1] != " ", option[0]))[1]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from msss.errors import InputError
 from msss.io.formats.cells import NUMBER, as_text, is_blank, name_words, sample_of
-from msss.io.formats.dates import CLOCK, parse_clocks, parse_dates, share_of_dates
+from msss.io.formats.dates import CLOCK, full_year, parse_clocks, parse_dates, share_of_dates
 from msss.io.formats.table import Table
 
 _DATE = r"dates?|datum|fecha|day|yyyymm(dd)?|ymd|(obs|acq|sample)date"
@@ -23,6 +23,8 @@ _BOOKKEEPING = (
     r"|retriev|upload|revis|releas|ingest|access|launch|regist|construct)\w*|buil[dt]|opened"
     r"|closed|since|first|last|version|birth"
 )
+# In a list of stations, one row each, these give the span of a station's record.
+_SPAN = r"begin|start|end|stop|from|to|until|min|max"
 _PARTS = {
     "year": (r"year|yr|yyyy|jahr|año|ano|ann[ée]e", 1600, 2399),
     "month": (r"month|mon?|mm|monat|mes|mois", 1, 12),
@@ -71,23 +73,8 @@ class RowTimes:
     @cached_property
     def _stamps(self) -> dict[str, int]:
         """Rank the columns of whole dates by how surely their names claim the observation."""
-        ranks = {}
-        for name, sample in self._samples.items():
-            words = name_words(name)
-            named = [word for word in words if re.fullmatch(f"{_DATE}|{_TIME}|{_MONTH}", word)]
-            if not named:  # then the cells must leave no doubt, as a code such as 1.2.10 would
-                spelt = sample.str.contains(r"\d{4}") & ~sample.str.fullmatch(r"\d+\W?\d*")
-                if not spelt.all() or share_of_dates(sample) < 1:
-                    continue
-            elif not self._counter(name) and share_of_dates(sample) <= 0.5:
-                continue
-            if any(re.fullmatch(_BOOKKEEPING, word) for word in words):
-                ranks[name] = 0
-            elif named and all(word in named or re.fullmatch(_PLAIN, word) for word in words):
-                ranks[name] = 3
-            else:
-                ranks[name] = 2 if named else 1
-        return ranks
+        ranks = {name: self._rank(name) for name in self._samples}
+        return {name: rank for name, rank in ranks.items() if rank is not None}
 
     @cached_property
     def _parts(self) -> dict[str, str]:
@@ -100,6 +87,12 @@ class RowTimes:
                     if np.mean((numbers >= low) & (numbers <= high)) > 0.5:
                         parts[part] = name
                         break
+        for name, sample in self._samples.items() if "year" not in parts else ():
+            words = " ".join(name_words(name))
+            if {"month", "day"} <= parts.keys() and re.fullmatch(_PARTS["year"][0], words):
+                parts["year"] = name  # of two digits
+            elif not parts and words in ("date", "time") and not self._stamps:
+                parts |= {"year": name} if sample.str.fullmatch(r"(19|20)\d\d").all() else {}
         if "day" in parts and "month" not in parts:
             parts.setdefault("doy", parts.pop("day"))
         # "min" is a minute only beside an hour.
@@ -112,10 +105,7 @@ class RowTimes:
     def _has_calendar(self) -> bool:
         if "year" not in self._parts or self._parts.keys() & {"month", "doy"}:
             return "year" in self._parts
-        # A year alone may be when a station was built. It is a date where places recur.
-        places = list(self.table.coordinates)
-        visits = self.table.cells[[*places, self._parts["year"]]].drop_duplicates()
-        return bool(visits.duplicated(places).mean() > 0.25)
+        return self._recurs(self._parts["year"])  # else it may be when a station was built
 
     @cached_property
     def _clocks(self) -> list[str]:
@@ -124,18 +114,44 @@ class RowTimes:
             words = name_words(name)
             if name in self._stamps or not any(re.fullmatch(f"{_TIME}|hour", w) for w in words):
                 continue
-            digits = sample.str.fullmatch(r"([01]?\d|2[0-4])?[0-5]?\d")
+            is_digits = sample.str.fullmatch(r"([01]?\d|2[0-4])?([0-5]?\d){1,2}").all()
             if sample.str.lower().str.fullmatch(CLOCK).mean() > 0.5 or (
-                digits.all() and sample.str.len().max() > 2 and self._goes_with_a_date(name)
+                is_digits
+                and name not in self._parts.values()
+                and _qualifier(name) in [set(), *map(_qualifier, self._stamps)]
+                # Small numbers may be durations. They are hours if they part a day's visits.
+                and (sample.str.len().max() > 2 or self._recurs(name, *self._stamps))
             ):
                 clocks.append(name)
         return clocks
 
-    def _goes_with_a_date(self, clock: str) -> bool:
-        return _qualifier(clock) in [set(), *map(_qualifier, self._stamps)]
+    def _rank(self, name: str) -> int | None:
+        """Return None for a column that holds no dates, and 0 for dates of something else."""
+        sample, words = self._samples[name], name_words(name)
+        named = [word for word in words if re.fullmatch(f"{_DATE}|{_TIME}|{_MONTH}", word)]
+        plain = bool(named) and all(word in named or re.fullmatch(_PLAIN, word) for word in words)
+        says_date = bool(re.search("date|datum|fecha|stamp", " ".join(named)))
+        if plain or says_date:
+            if not self._counter(name) and share_of_dates(sample) <= 0.5:
+                # Dates that cannot be read must be reported, where they tell a place's rows apart.
+                looks_dated = says_date and sample.str.fullmatch(r".*\d.{3,}|.{3,}\d.*").all()
+                if not (plain and looks_dated and self._recurs(name)):
+                    return None
+        else:  # then the cells must leave no doubt, as 201003 or a code such as 1.2.10 would
+            spelt = sample.str.contains(r"\d{4}") & ~sample.str.fullmatch(r"\d+\W?\d*")
+            if not spelt.all() or share_of_dates(sample) < 1:
+                return None
+        if any(re.fullmatch(_BOOKKEEPING, word) for word in words):
+            return 0
+        if any(re.fullmatch(_SPAN, word) for word in words) and not self._recurs(name):
+            return 0
+        return 3 if plain else 2 if named else 1
 
-    def _header(self, name: str) -> str:
-        return f"{name} {self.table.units.get(name, '')}"
+    def _recurs(self, name: str, *fixed: str) -> bool:
+        """Tell whether many places, with the `fixed` columns alike, have several values of one."""
+        keys = [*self.table.coordinates, *fixed]
+        visits = self.table.cells[[*keys, name]].drop_duplicates()
+        return bool(visits.duplicated(keys).mean() > 0.25)
 
     def _counter(self, name: str) -> tuple[float, float] | None:
         """Return the origin and step, in seconds, of a column that counts time."""
@@ -166,11 +182,13 @@ class RowTimes:
             return np.where(np.isnat(stamps), np.nan, stamps.astype(np.int64))
         if counter := self._counter(name):
             return np.round(counter[0] + counter[1] * self.table.numbers(name))
-        return parse_dates(cells, self._header(name), self.table.place(name))
+        return parse_dates(cells, self.table.header(name), self.table.place(name))
 
     def _agreed(self, names: list[str]) -> np.ndarray:
         """Return the times that some columns agree on: a date agrees with a time on that day."""
-        universal = [name for name in names if re.search("utc|gmt", self._header(name).casefold())]
+        universal = [
+            name for name in names if re.search("utc|gmt", self.table.header(name).casefold())
+        ]
         times = {name: self._with_clock(self._seconds(name), name) for name in universal or names}
         finest = max(times, key=lambda name: np.count_nonzero(times[name] % 86400 > 0))
         for name, seconds in times.items():
@@ -192,8 +210,10 @@ class RowTimes:
         if clocks:
             name = max(clocks, key=lambda name: bool(re.search("utc|gmt", name.casefold())))
             text = as_text(self.table.cells[name])
-            text = text.mask(text.str.fullmatch(r"\d{1,3}"), text.str.zfill(4))
-            return seconds + parse_clocks(text, self._header(name), self.table.place(name))
+            digits = text.str.fullmatch(r"\d+")  # HH, HHMM or HHMMSS, less any leading zeros
+            width = np.max(text[digits].str.len().to_numpy(), initial=0)
+            text = text.mask(digits, text.str.zfill(int(width + width % 2)))
+            return seconds + parse_clocks(text, self.table.header(name), self.table.place(name))
         for part in self._parts.keys() & {"hour", "minute", "second"}:
             seconds = seconds + np.nan_to_num(self._checked(part)) * _SECONDS[part]
         return seconds
@@ -214,6 +234,8 @@ class RowTimes:
     def _checked(self, part: str) -> np.ndarray:
         text, (_, low, high) = as_text(self.table.cells[self._parts[part]]), _PARTS[part]
         numbers = self._part(part, text)
+        if part == "year":
+            numbers = np.where((numbers >= 0) & (numbers < 100), full_year(numbers), numbers)
         self._refuse(part, ~((numbers >= low) & (numbers <= high)) & ~is_blank(text).to_numpy())
         return numbers
 

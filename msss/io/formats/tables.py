@@ -19,7 +19,7 @@ import pyarrow
 from msss.errors import InputError
 from msss.io.cf.coordinates import LATITUDE, LONGITUDE
 from msss.io.formats.angles import changes_reading
-from msss.io.formats.cells import NUMBER, as_text, is_blank, parse_numbers, sample_of
+from msss.io.formats.cells import NUMBER, UNIT_SUFFIX, as_text, is_blank, parse_numbers, sample_of
 from msss.io.formats.excel import read_sheet
 from msss.io.formats.table import Table, table_from_frame
 from msss.io.formats.table_layout import table_from_text
@@ -117,12 +117,9 @@ def write_table(
         if not pd.api.types.is_numeric_dtype(cells) and (as_parquet or table.decimal_mark == ","):
             cells = _as_numbers_if_lossless(table, name)
         unit, directions = table.units.get(name, ""), table.directions(name)
-        if (
-            name in table.coordinates
-            and unit not in name
-            and (changes_reading(unit, directions) if directions else unit)
-        ):
-            name = f"{name} ({unit})"  # the row of units is not written, but this one matters
+        matters = changes_reading(unit, directions) if directions else name in table.coordinates
+        if matters:  # the row of units is not written, and the places depend on this one
+            name = table.header(name)
         while name in added or name in columns:
             name = f"input_{name}"
         columns[name] = cells
@@ -137,7 +134,7 @@ def write_table(
 def write_csv(path: Path, frame: pd.DataFrame) -> None:
     """Write a frame, with tabs for a .tsv, so that a spreadsheet takes its text as text."""
     text = frame.select_dtypes(exclude=["number", "bool", "boolean", "datetime", "datetimetz"])
-    frame = frame.assign(**{name: _defuse(text[name].astype("string").fillna("")) for name in text})
+    frame = frame.assign(**{name: _defuse(as_text(text[name])) for name in text})
     header = list(_defuse(frame.columns.to_series()))
     separator = "\t" if ".tsv" in path.name.casefold() else ","
     frame.to_csv(path, index=False, header=header, sep=separator)
@@ -163,12 +160,14 @@ def _defuse(cells: pd.Series) -> pd.Series:
 
 def _is_numeric(cells: pd.Series, sample: pd.Series) -> bool:
     """Go by most of the cells, so that a stray word is reported and does not hide its column."""
-    numeric = sample.str.fullmatch(NUMBER) & ~sample.str.fullmatch(_DOTTED_DATE)
+    numeric = sample.str.fullmatch(f"{NUMBER}(?:{UNIT_SUFFIX})?") & ~sample.str.fullmatch(
+        _DOTTED_DATE
+    )
     return pd.api.types.is_numeric_dtype(cells) or 2 * numeric.sum() >= len(sample)
 
 
 def _attributes(table: Table, name: str) -> dict[str, Any]:
-    units = table.units.get(name, "")
+    units = table.units.get(name) or table.suffix(name)
     # Angles arrive as degrees east and north, so only a length bears on a coordinate.
     if name in table.coordinates or 2 in (LONGITUDE.name_score(name), LATITUDE.name_score(name)):
         units = units.casefold() if re.fullmatch(_LENGTH, units.casefold()) else ""
