@@ -20,6 +20,7 @@ from msss.io.cf.no_data import may_hold_code, undeclared_codes
 from msss.io.cf.times import is_clock, time_axis
 from msss.io.formats import Source as Source
 from msss.io.formats import describe as describe
+from msss.io.formats.tables import date_columns
 from msss.io.grid import BLOCK_CELLS, Grid, check_size
 from msss.io.slices import ChoiceNeededError, choose_levels, choose_time, listing
 from msss.io.sources import expand_paths
@@ -186,7 +187,7 @@ def list_times(
     Entry ``i`` is what ``read(path, time=i)`` reads. Steps without a date are named by their
     index, and the list is empty if the file gives no time at all.
     """
-    catalog = describe(expand_paths(path)[0])
+    catalog = describe(expand_paths(path)[0], group)
     if catalog.is_table:
         return []
     chosen = choose_variable(catalog, variable, group)
@@ -223,6 +224,8 @@ def choose_variable(
     catalog: Catalog, name: str | None, group: str | None, helpers: Collection[str] = ()
 ) -> Variable:
     """Return the named variable, or else the input's one main field."""
+    if catalog.is_table:
+        group = None  # a sheet, which was chosen as the workbook was read
     if group is not None:
         group = f"/{group.strip('/')}".rstrip("/")
         groups = dict.fromkeys(variable.group for variable in catalog.variables.values())
@@ -243,6 +246,11 @@ def choose_variable(
     ]
     if catalog.is_table:
         main = [item for item in fields if not re.fullmatch(_LABEL_COLUMNS, item.name.casefold())]
+        main = [
+            item
+            for item in main
+            if item.name not in date_columns(catalog) and not item.attrs.get("blank")
+        ]
     else:
         main = [item for item in fields if item.name in goes.MAIN_FIELDS and goes.is_goes(catalog)]
     if len(main or fields) == 1 and (main or not catalog.is_table):

@@ -8,6 +8,7 @@ import numpy as np
 from msss.io.cf.mappings import find_mapping
 from msss.io.variables import Catalog, Variable
 
+SUBPOINT = "nominal_satellite_subpoint_lon"
 MAIN_FIELDS = ("BHRiso", "LSA", "LST", "AOD", "SST", "TPW", "CMI")
 _GSA_ALBEDOS = ("BHRiso", "DHR30")
 _GSA_FULL_SCALE = 254
@@ -37,7 +38,7 @@ def with_gsa_conventions(catalog: Catalog) -> Catalog:
 def satellite_longitude(catalog: Catalog, variable: Variable) -> float | None:
     """Return the longitude under the geostationary satellite that saw a field, if one did."""
     stated: list[float] = []
-    if subpoint := catalog.find("nominal_satellite_subpoint_lon"):
+    if subpoint := catalog.find(SUBPOINT):
         stated.extend(subpoint.values().ravel())
     if "nominal_ssp" in catalog.attrs:
         stated.append(float(catalog.attrs["nominal_ssp"]))

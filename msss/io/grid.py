@@ -21,34 +21,41 @@ _NINES = (99, 999, 9999, 99999, 999999)
 
 @dataclass(frozen=True, eq=False)
 class Places:
-    """Two variables that give each pixel's coordinates in `crs`, once multiplied by `scale`."""
+    """Two variables that give each pixel's coordinates in `crs`, once multiplied by `scales`."""
 
     label: str
     x: Variable
     y: Variable
     crs: CRS
-    scale: float = 1.0
+    scales: tuple[float, float] = (1.0, 1.0)
 
     def coordinates(self, index: Index, dims: tuple[str, ...]) -> list[np.ndarray]:
         """Read x and y, with NaN for pixels that have no place."""
         x, y = np.broadcast_arrays(self.x.values(index, dims), self.y.values(index, dims))
         if not self.crs.is_geographic:
-            return [x * self.scale, y * self.scale]
-        return [degrees(self.label, self.x, x, 360), degrees(self.label, self.y, y, 90)]
+            return [x * self.scales[0], y * self.scales[1]]
+        return [
+            degrees(self.label, self.x, x, 360, self.scales[0]),
+            degrees(self.label, self.y, y, 90, self.scales[1]),
+        ]
 
 
-def degrees(label: str, variable: Variable, values: np.ndarray, limit: float) -> np.ndarray:
-    """Check that angles are within `limit`, blanking undeclared fill values such as 999."""
-    beyond = np.abs(values) > limit + 1e-4
+def degrees(
+    label: str, variable: Variable, values: np.ndarray, limit: float, scale: float
+) -> np.ndarray:
+    """Scale angles to degrees within `limit`, blanking undeclared fill values such as 999."""
+    beyond = np.abs(values * scale) > limit + 1e-4
     suspects = values[beyond]
     wrong = suspects[~np.isin(np.floor(np.abs(suspects)), _NINES) & (np.abs(suspects) < 1e9)]
     if wrong.size:
+        unit = "degrees" if abs(scale) == 1 else "radians"
         raise InputError(
             f"{label}: {variable.base_name!r} holds {wrong[0]:.10g}, which is not within "
-            f"±{limit} degrees. If the coordinates are projected, give their CRS (crs, such as "
-            "'EPSG:3857'); otherwise check that longitude and latitude are not swapped."
+            f"±{limit / abs(scale):.4g} {unit}. If the coordinates are projected, give their CRS "
+            "(crs, such as 'EPSG:3857'); otherwise check that longitude and latitude are not "
+            "swapped."
         )
-    return np.where(beyond, np.nan, np.clip(values, -limit, limit))
+    return np.where(beyond, np.nan, np.clip(values * scale, -limit, limit))
 
 
 @dataclass(frozen=True, eq=False)

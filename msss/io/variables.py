@@ -1,5 +1,6 @@
 """The common form of every input: named, packed arrays with CF attributes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,7 +45,7 @@ class Variable:
         """Return the numbers in some attributes as floats, even where they were saved as text."""
         words = [str(item) for name in attributes for item in np.ravel(self.attrs.get(name, []))]
         try:
-            return np.array(" ".join(words).replace(",", " ").split(), dtype=np.float64)
+            return np.array(re.sub(r"[,{}\[\]()]", " ", " ".join(words)).split(), dtype=np.float64)
         except ValueError:
             return np.empty(0)
 
@@ -59,8 +60,10 @@ class Variable:
             for dim, size in self.sizes.items()
         )
         data = np.asarray(self.store[key])
-        if self._unsigned:
+        if self._unsigned and data.dtype.kind == "i":
             data = data.view(data.dtype.str.replace("i", "u"))
+        elif self._unsigned:  # counts that a library has made floats
+            data = self.as_stored(data)
         present = [dim for dim in self.dims if dim in dims]
         data = data.transpose([present.index(dim) for dim in dims if dim in present])
         return data[tuple(slice(None) if dim in present else None for dim in dims)]
@@ -133,12 +136,16 @@ class Variable:
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """The numeric variables and global attributes of one input, none of them read yet."""
+    """The numeric variables and global attributes of one input, none of them read yet.
+
+    `aliases` are found by name but never listed, such as one band of a series.
+    """
 
     label: str
     variables: dict[str, Variable]
     attrs: dict[str, Any] = field(default_factory=dict)
     is_table: bool = False
+    aliases: dict[str, Variable] = field(default_factory=dict)
 
     @property
     def is_synthetic(self) -> bool:
@@ -170,12 +177,15 @@ class Catalog:
         return matches[0]
 
     def _named(self, name: str) -> list[Variable]:
-        for fold in (str, lambda text: text.strip().casefold()):
+        for fold in (str, lambda text: text.strip().casefold().replace(" ", "_")):
             matches = [
                 variable
                 for variable in self.variables.values()
                 if fold(name.lstrip("/"))
                 in (fold(variable.name.lstrip("/")), fold(variable.base_name))
+            ]
+            matches = matches or [
+                item for key, item in self.aliases.items() if fold(key) == fold(name)
             ]
             if matches:
                 return matches

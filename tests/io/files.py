@@ -2,6 +2,8 @@
 
 import netCDF4
 import numpy as np
+import rasterio
+from scipy.spatial import KDTree
 
 HEIGHT = 35786023.0
 GOES_EAST = {
@@ -74,3 +76,31 @@ def cloudy_field(lon, lat, noise=0.02):
     values = truth + np.random.default_rng(0).normal(0, noise, truth.shape)
     values[8:13, 10:15] = np.nan
     return truth, values
+
+
+def geotiff(path, values, *, descriptions=(), tags=None, edit=None, **profile):
+    """Write bands as a GeoTIFF in UTM zone 33. `edit` gets the open file."""
+    values = np.reshape(values, (-1, *np.shape(values)[-2:]))
+    count, height, width = values.shape
+    defaults = {"crs": "EPSG:32633", "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 5e6)}
+    shape = {"count": count, "height": height, "width": width, "dtype": values.dtype}
+    with rasterio.open(path, "w", driver="GTiff", **shape, **defaults | profile) as file:
+        file.write(values)
+        file.update_tags(**tags or {})
+        for band, description in enumerate(descriptions, start=1):
+            file.set_band_description(band, description)
+        if edit:
+            edit(file)
+    return path
+
+
+def assert_same_observations(obs, expected, degrees=1e-9):
+    """Check that two readings hold the same pixels, in whatever order, of the same time."""
+    assert obs.sizes["obs"] == expected.sizes["obs"]
+    assert obs.attrs.get("time") == expected.attrs.get("time")
+    ours, theirs = (np.column_stack([item.lon, item.lat]) for item in (obs, expected))
+    twins = slice(None)
+    if np.abs(ours - theirs).max() > degrees:
+        twins = KDTree(theirs).query(ours)[1]
+    np.testing.assert_allclose(ours, theirs[twins], rtol=0, atol=degrees)
+    np.testing.assert_allclose(obs.value, expected.value[twins], rtol=1e-12)

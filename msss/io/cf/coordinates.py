@@ -1,5 +1,6 @@
 """Finding a variable's coordinates by their attributes or, failing those, their names."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,11 +11,22 @@ from pyproj import CRS
 
 from msss.errors import InputError
 from msss.geo.projections import LONLAT, get_crs, is_lonlat
-from msss.io.cf.mappings import find_mapping, in_axis_units, is_scan_angle, mapping_crs
+from msss.geo.sphere import unit_vectors
+from msss.io.cf.mappings import (
+    find_mapping,
+    in_axis_units,
+    is_length,
+    is_scan_angle,
+    mapping_crs,
+    sample,
+)
 from msss.io.grid import Grid, Places, degrees
 from msss.io.variables import Catalog, Variable
 
 Pair = tuple[Variable, Variable]
+_WEST_OR_SOUTH = r"(degrees?+|degs?+|°)?[_ ]?(w(est)?|s(outh)?)"
+# Axes and stored longitudes can differ this much, in radians, by their Earths' shapes alone.
+_DATUM_SHIFT = 50 / 6371
 
 
 class NoCoordinatesError(InputError):
@@ -44,11 +56,19 @@ class Role:
 
 LONGITUDE = Role(
     "x?long?|lons|lng|longitudes?",
-    {"units": "degrees?[_ ]?e(ast)?", "standard_name": "longitude", "_CoordinateAxisType": "lon"},
+    {
+        "units": "degrees?[_ ]?(e(ast)?|w(est)?|longitude)",
+        "standard_name": "longitude",
+        "_CoordinateAxisType": "lon",
+    },
 )
 LATITUDE = Role(
     "x?lat|lats|latitudes?",
-    {"units": "degrees?[_ ]?n(orth)?", "standard_name": "latitude", "_CoordinateAxisType": "lat"},
+    {
+        "units": "degrees?+[_ ]?(n(orth)?|s(outh)?|latitude)",
+        "standard_name": "latitude",
+        "_CoordinateAxisType": "lat",
+    },
 )
 EASTING = Role("xc?|rlon|easting", {"standard_name": "projection_x_.*|grid_longitude", "axis": "x"})
 NORTHING = Role(
@@ -73,26 +93,20 @@ def locate(catalog: Catalog, variable: Variable, crs: Any = None) -> Grid:
         system = get_crs(crs)
         if system.is_geographic:
             pair = lonlat if lonlat and is_lonlat(system) else pair
-        elif pair is lonlat:
-            _refuse_degrees(label, pair, crs)
-        return _grid(label, variable, pair, *in_axis_units(label, system, *pair, declared=True))
+        else:
+            _refuse_degrees(label, pair, system, named_lonlat=pair is lonlat)
+        return _grid(label, variable, pair, system, declared=True)
 
-    mapping, projected = find_mapping(catalog, variable), None
-    if xy and mapping:
+    projected = None
+    if xy and (mapping := find_mapping(catalog, variable, xy[0])):
         try:
-            system = mapping_crs(label, mapping, xy[0])
-            projected = _grid(
-                label, variable, xy, *in_axis_units(label, system, *xy, declared=False)
-            )
+            projected = _grid(label, variable, xy, mapping_crs(label, mapping, xy[0]))
         except InputError:
             if lonlat is None:
                 raise
     if lonlat:
-        grid = _grid(label, variable, lonlat, LONLAT, 1.0)
-        if projected is None or grid.has_axes:
-            return grid
-        # Stored longitudes are surer than a mapping, whose datum is often left out.
-        return replace(projected, places=grid.places) if grid.dims == projected.dims else projected
+        grid = _grid(label, variable, lonlat, LONLAT)
+        return _reconciled(grid, projected) if projected else grid
     if projected:
         return projected
     if xy and is_scan_angle(xy[0]):
@@ -115,6 +129,7 @@ def locate(catalog: Catalog, variable: Variable, crs: Any = None) -> Grid:
 def _words(name: str) -> list[str]:
     """Split a name, less any unit in brackets, at punctuation and camelCase."""
     bare = re.sub(r"[(\[].*", "", name)
+    bare = re.sub(r"^(XLAT|XLONG)_[MUVC]$", r"\1", bare)  # WRF has a pair for each staggering
     return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", bare).casefold())
 
 
@@ -129,7 +144,11 @@ def _best(catalog: Catalog, variable: Variable, role: Role) -> Variable | None:
         declared, named = role.attribute_score(other), role.name_score(other.base_name)
         if role in (LONGITUDE, LATITUDE) and other.text("standard_name").startswith("grid_"):
             continue
-        if declared or named == 2 or (named and (catalog.is_table or other.base_name in listed)):
+        if (
+            declared
+            or named == 2
+            or (named and (catalog.is_table or other.base_name in listed or is_scan_angle(other)))
+        ):
             is_listed = other.base_name in listed or other.dims == (other.base_name,)
             rank = (is_listed, named == 2, len(other.dims), declared, other.group == variable.group)
             ranked.append((rank, other))
@@ -143,28 +162,94 @@ def _best(catalog: Catalog, variable: Variable, role: Role) -> Variable | None:
     return best[0] if len(best) == 1 else None
 
 
-def _grid(label: str, variable: Variable, pair: Pair, crs: CRS, scale: float) -> Grid:
+def _grid(label: str, variable: Variable, pair: Pair, crs: CRS, declared: bool = False) -> Grid:
     x, y = pair
+    if crs.is_geographic:
+        scales = _to_degrees(label, x, declared), _to_degrees(label, y, declared)
+    else:
+        crs, scale = in_axis_units(label, crs, x, y, declared)
+        scales = scale, scale
     dims = [dim for dim in variable.dims if dim in x.dims or dim in y.dims]
     if len(dims) > 2:  # coordinates repeated along time
         long = [dim for dim in dims if variable.sizes[dim] > 1]
         dims = (long if len(long) > 1 else dims)[-2:]
     grid = Grid(tuple(dims), tuple(variable.sizes[dim] for dim in dims))
     if len(dims) < 2 or len(x.dims) > 1 or len(y.dims) > 1:
-        return replace(grid, places=Places(label, x, y, crs, scale))
+        first = {dim: 0 for dim in variable.dims if dim not in dims}
+        return replace(grid, places=Places(label, x, y, crs, scales), index=first)
     # Axes have no gaps, and their declared range is often stale (0..360 after a shift to ±180).
-    x_values, y_values = (axis.unpack(axis.raw({}, axis.dims)) * scale for axis in pair)
+    x_values, y_values = (axis.unpack(axis.raw({}, axis.dims)) for axis in pair)
     if crs.is_geographic:
-        degrees(label, x, x_values, 720)
-        y_values = degrees(label, y, y_values, 90)
-    return replace(grid, crs=crs, x=x_values, y=y_values, transposed=x.dims[0] == dims[0])
+        degrees(label, x, x_values, 720, scales[0])
+        y_values = degrees(label, y, y_values, 90, scales[1])
+    else:
+        y_values = y_values * scales[1]
+    return replace(
+        grid, crs=crs, x=x_values * scales[0], y=y_values, transposed=x.dims[0] == dims[0]
+    )
 
 
-def _refuse_degrees(label: str, pair: Pair, crs: Any) -> None:
-    sample = {dim: slice(1000) for coordinate in pair for dim in coordinate.dims}
-    lon, lat = (np.abs(coordinate.values(sample)) for coordinate in pair)
-    if not (np.any(lon > 360) or np.any(lat > 90)):
+def _to_degrees(label: str, angle: Variable, declared: bool) -> float:
+    """Return the factor that turns a coordinate into degrees east or north."""
+    units, name = angle.text("units").casefold(), f"{label}: {angle.base_name!r}"
+    if re.fullmatch(r"rad(ian)?s?(_?(east|north))?", units):
+        is_mislabelled = declared and np.any(np.abs(sample(angle)) > 2 * math.tau)
+        return 1.0 if is_mislabelled else math.degrees(1)
+    if re.fullmatch(_WEST_OR_SOUTH, units) or angle.text("positive").casefold() in (
+        "west",
+        "south",
+    ):
+        values = sample(angle)
+        if np.any(values > 0) or not np.any(values < 0):
+            return -1.0
+        if not declared:
+            raise InputError(
+                f"{name} counts towards the west or south ({units!r}) and is negative as well, so "
+                "its hemisphere is in doubt. If minus means west or south, give crs 'EPSG:4326'."
+            )
+    elif is_length(angle) and not declared:
+        raise InputError(
+            f"{name} has the units {angle.text('units')!r}, but should be in degrees. Give the "
+            "CRS (crs): 'EPSG:4326' if it is, or else a projection such as 'EPSG:32633'."
+        )
+    return 1.0
+
+
+def _reconciled(stored: Grid, projected: Grid) -> Grid:
+    """Choose between stored longitudes and latitudes, and axes with a mapping.
+
+    The first are surer, since a mapping's datum is often left out. The axes are kept for the
+    output only if they tell the same places, as pixel numbers do not.
+    """
+    if stored.places is None:
+        return stored
+    if stored.dims != projected.dims:
+        return projected
+    middle = stored.shape[0] // 2
+    for rows in (slice(middle, middle + 1), *stored.row_blocks()):
+        lon, lat = stored.lonlat(rows)
+        known = np.isfinite(lon) & ((lon != 0) | (lat != 0))
+        if known.any():
+            ours = unit_vectors(lon[known], lat[known])
+            misses = np.linalg.norm(ours - unit_vectors(*projected.lonlat(rows, known)), axis=-1)
+            pixel = (
+                np.median(np.linalg.norm(np.diff(ours, axis=0), axis=-1)) if len(ours) > 1 else 0
+            )
+            agree = np.mean(misses <= max(_DATUM_SHIFT, pixel)) > 0.5
+            return replace(projected, places=stored.places) if agree else stored
+    return projected
+
+
+def _refuse_degrees(label: str, pair: Pair, crs: CRS, named_lonlat: bool) -> None:
+    """Catch a projection that was meant for the output. It shrinks the data to a few metres."""
+    is_fine = not crs.axis_info or crs.axis_info[0].unit_conversion_factor < 100
+    if not named_lonlat and (is_length(pair[0]) or is_scan_angle(pair[0]) or not is_fine):
+        return
+    x, y = (np.abs(sample(coordinate)) for coordinate in pair)
+    if not (np.any(x > 360) or np.any(y > 90)):
+        remedy = "Leave crs out" if named_lonlat else "If they are, give crs 'EPSG:4326'"
         raise InputError(
             f"{label}: {pair[0].base_name!r} and {pair[1].base_name!r} look like degrees, but the "
-            f"CRS {crs!r} is projected. Leave crs out, or name the coordinates x and y."
+            f"CRS {crs.name!r} is projected. {remedy}. If they are lengths, name them x and y and "
+            "give their units, as in 'x (m)'."
         )

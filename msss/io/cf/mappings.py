@@ -1,8 +1,7 @@
 """CF grid mappings and axis units, to and from pyproj reference systems."""
 
-import json
 import math
-from functools import lru_cache
+import re
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,11 @@ from pyproj.exceptions import CRSError
 
 from msss.errors import InputError
 from msss.geo.projections import is_lonlat
+from msss.io.cf.projections import DEFINITIONS, crs_from_cf
 from msss.io.variables import Catalog, Variable
 
-_DEFINITIONS = (
-    "crs_wkt",
-    "spatial_ref",
-    "proj4",
-    "proj4_params",
-    "proj4_string",
-    "proj4text",
-    "epsg_code",
-)
+_SURE_MARKS = {"grid_mapping_name", "crs_wkt", "spatial_ref"}
+_FARTHEST_METRES = 1e8
 _OFFSETS = ("false_easting", "false_northing")
 _METRES = {
     **dict.fromkeys(("m", "meter", "metre"), 1.0),
@@ -36,16 +29,39 @@ _RADIANS = {
 }
 
 
-def find_mapping(catalog: Catalog, variable: Variable) -> Variable | None:
-    """Return the grid mapping that a variable names, or else the file's only one."""
-    names = variable.text("grid_mapping").replace(":", " ").split()
-    if names and (named := catalog.find(names[0], near=variable)):
-        return named
-    holders = [
-        other
-        for other in catalog.variables.values()
-        if any(key in other.attrs for key in ("grid_mapping_name", "crs_wkt", "spatial_ref"))
-    ]
+def is_mapping(variable: Variable) -> bool:
+    """Tell whether a variable's attributes describe a reference system."""
+    return any(key in variable.attrs for key in ("grid_mapping_name", *DEFINITIONS))
+
+
+def mapping_names(variable: Variable) -> dict[str, list[str]]:
+    """Return the grid mappings that a variable names, each with any coordinates listed for it."""
+    entries = re.findall(
+        r"([^\s:]+)\s*:((?:\s*[^\s:]+(?=\s|$)(?!\s*:))*)", text := variable.text("grid_mapping")
+    )
+    return {name: listed.split() for name, listed in entries} or {
+        name: [] for name in text.split()[:1]
+    }
+
+
+def find_mapping(
+    catalog: Catalog, variable: Variable, x: Variable | None = None
+) -> Variable | None:
+    """Return the grid mapping that a variable names, or else the file's only one.
+
+    Of several, it is that of the coordinate `x`, or else that of the variable's own axes.
+    """
+    names = mapping_names(variable)
+    wanted = {x.base_name} if x else set(variable.dims)
+    fitting = [name for name, listed in names.items() if not listed or wanted & set(listed)]
+    if names and not fitting:
+        return None
+    for name in fitting:
+        if (named := catalog.find(name, near=variable)) and "GeoTransform" in named.attrs:
+            return named if is_mapping(named) else None  # rioxarray writes one without a CRS too
+        if named:
+            return named
+    holders = [other for other in catalog.variables.values() if other.attrs.keys() & _SURE_MARKS]
     return holders[0] if len(holders) == 1 else None
 
 
@@ -60,7 +76,7 @@ def mapping_crs(label: str, mapping: Variable, x: Variable) -> CRS:
     try:
         for key in _OFFSETS:  # CF gives these in the unit of the axes
             attrs[key] = float(attrs.get(key, 0)) * _METRES.get(_unit_name(x), 1.0)
-        return _crs_from_attributes(json.dumps(attrs, default=str))
+        return crs_from_cf(attrs)
     except (CRSError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{label}: the grid mapping {mapping.base_name!r} is incomplete or unknown ({error}). "
@@ -68,49 +84,49 @@ def mapping_crs(label: str, mapping: Variable, x: Variable) -> CRS:
         ) from None
 
 
-@lru_cache(maxsize=64)
-def _crs_from_attributes(text: str) -> CRS:
-    attrs = json.loads(text)
-    if "radius_of_sphere" in attrs:  # the spelling in MODIS subsets
-        attrs.setdefault("earth_radius", attrs["radius_of_sphere"])
-    definitions = [key for key in _DEFINITIONS if key in attrs]
-    # WKT is the surest. Other definitions count where CF's parameters leave out the Earth's shape.
-    complete = "grid_mapping_name" in attrs and {"earth_radius", "semi_major_axis"} & attrs.keys()
-    if definitions and (definitions[0] in _DEFINITIONS[:2] or not complete):
-        return CRS.from_user_input(attrs[definitions[0]])
-    # Named, the meridian takes pyproj half a second to look up.
-    return CRS(CRS.from_cf({"longitude_of_prime_meridian": 0.0} | attrs).to_wkt())
-
-
 def in_axis_units(
     label: str, crs: CRS, x: Variable, y: Variable, declared: bool
 ) -> tuple[CRS, float]:
-    """Return the system that fits these axes, and the factor that their numbers need.
+    """Return the projected system that fits these axes, and the factor that their numbers need.
 
     Lengths keep their numbers and the system takes their unit. Scan angles become metres.
-    With `declared`, the user named the system and so vouches for axes that have no usable unit.
+    With `declared`, the user named the system and so vouches for axes whose unit cannot be right.
     """
-    unit = _unit_name(x)
-    if unit != _unit_name(y) and not (unit.startswith("deg") and _unit_name(y).startswith("deg")):
+    unit, height = _unit_name(x), _satellite_height(crs)
+    reach = max(np.nanmax(np.abs(sample(axis)), initial=0) for axis in (x, y))
+    if unit != _unit_name(y) and not (declared and {unit, _unit_name(y)} - _METRES.keys()):
         raise InputError(
             f"{label}: {x.base_name!r} is in {x.text('units')!r} but {y.base_name!r} is in "
             f"{y.text('units')!r}. Give both the same unit."
         )
-    height = _satellite_height(crs)
-    if crs.is_geographic:
-        if not unit or unit.startswith("deg"):
-            return crs, 1.0
-    elif unit in _METRES:
+    if unit in _METRES and not (declared and reach * _METRES[unit] > _FARTHEST_METRES):
         return _with_unit(crs, _METRES[unit]), 1.0
-    elif height and unit in _RADIANS:
+    if height and unit in _RADIANS and reach * _RADIANS[unit] < math.pi:
         return _with_unit(crs, 1.0), _RADIANS[unit] * height
-    elif (not unit and not height) or (declared and (not unit or unit.startswith("deg"))):
+    # Numbers too large for angles are lengths: GDAL turns radians into metres and keeps the label.
+    if (
+        declared
+        or (not unit and not height)
+        or (height and unit in ("", "rad", "radian") and reach > 360)
+    ):
         return crs, 1.0
-    expected = "degrees" if crs.is_geographic else "m, km or ft"
     raise InputError(
         f"{label}: the axis {x.base_name!r} has the units {x.text('units')!r}, which do not suit "
-        f"its CRS. Set them to {'rad, microradian, ' if height else ''}{expected}."
+        f"its CRS. Set them to {'rad, microradian, ' if height else ''}m, km or ft."
     )
+
+
+def is_length(axis: Variable) -> bool:
+    """Tell whether an axis says that it is in m, km or ft."""
+    return _unit_name(axis) in _METRES
+
+
+def sample(coordinate: Variable) -> np.ndarray:
+    """Read an axis whole, or the middle row of a coordinate that has more dimensions."""
+    middle = {
+        dim: slice(size // 2, size // 2 + 1) for dim, size in [*coordinate.sizes.items()][:-1]
+    }
+    return coordinate.values(middle)
 
 
 def mapping_attributes(crs: CRS) -> dict[str, Any]:

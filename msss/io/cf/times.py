@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import Any
 
 import cftime
@@ -32,6 +32,7 @@ _DATES_IN_NAMES = [
         rf"{_YEAR}(?P<doy>[0-3]\d\d)(?:[T.]?(?=\d{{4}}){_CLOCK}\d?)?",
         rf"{_YEAR}[-_.](?P<doy>[0-3]\d\d)",
         rf"{_YEAR}[-_.]?{_MONTH}",
+        rf"(?<![^_. X-])(?<!\d[-_]){_YEAR}(?![^_. -]|[-_]\d)",
     )
 ]
 _make_date: Any = cftime.datetime
@@ -83,7 +84,8 @@ def time_axis(catalog: Catalog, variable: Variable, spatial: Sequence[str]) -> T
     for clock in clocks:
         if _is_valid_time(clock, listed) and (axis := TimeAxis(None, 1, clock)).texts():
             return axis
-    start = pd.to_datetime(str(catalog.attrs.get("time_coverage_start")), errors="coerce", utc=True)
+    stated = (catalog.attrs | variable.attrs).get("time_coverage_start")
+    start = pd.to_datetime(str(stated), errors="coerce", utc=True)
     return TimeAxis(None, 1, None if pd.isna(start) else clock_of([start.isoformat()]))
 
 
@@ -101,16 +103,21 @@ def clock_of(
     return Variable(name, {dim: len(texts)} if dim else {}, seconds.dtype, attrs, seconds)
 
 
-def written_clock(name: str, dim: str | None, texts: Iterable[Any]) -> Variable | None:
-    """Return a time variable for times that a file spells out, as WRF's do; None if it cannot."""
-    dates = [date_in_text(str(text)) or "" for text in texts]
-    return clock_of(dates, dim, name) if all(dates) else None
+def written_clock(name: str, dim: str, read: Callable[[], np.ndarray]) -> Variable | None:
+    """Return a time variable for a variable of text that spells times out, as WRF's does."""
+    if not re.fullmatch(r"(?i)(.*/)?(times?|dates?|datetime)", name):
+        return None
+    texts = read().astype(str)
+    try:
+        return clock_of(texts.tolist(), dim, name) if texts.ndim == 1 else None
+    except InputError:
+        return None
 
 
-def date_in_text(text: str) -> str | None:
-    """Return as ISO text the first date in a name or a tag.
+def split_date(text: str) -> tuple[str | None, str]:
+    """Return as ISO text the first date in a name or a tag, and the words around it.
 
-    It is written year first: 2020-07-15, 20200715T1830, A2020197 (day of the year) or 2020_07.
+    The year comes first: 2020-07-15, 20200715T1830, A2020197 (day of the year), 2020_07 or 2020.
     """
     for pattern in _DATES_IN_NAMES:
         for match in pattern.finditer(text):
@@ -120,12 +127,18 @@ def date_in_text(text: str) -> str | None:
                 day = date(year, parts.get("month", 1), parts.get("day", 1)) + timedelta(days)
             except ValueError:
                 continue
-            hour, minute, second = (parts.get(key, 0) for key in ("hour", "minute", "second"))
+            clock = [parts.get(key, 0) for key in ("hour", "minute", "second")]
             if day.year == year:
-                return (
-                    f"{day}T{hour:02}:{minute:02}:{second:02}" if hour < 24 else f"{day}T00:00:00"
-                )
-    return None
+                before = re.sub(r"(?<![A-Za-z])([AX]|doy)$", "", text[: match.start()])
+                words = (part.strip(" _-.:") for part in (before, text[match.end() :]))
+                moment = datetime.combine(day, time(*clock if clock[0] < 24 else ()))
+                return moment.isoformat(), "_".join(filter(None, words))
+    return None, text
+
+
+def date_in_text(text: str) -> str | None:
+    """Return as ISO text the first date in a name or a tag."""
+    return split_date(text)[0]
 
 
 def to_seconds(texts: Sequence[str], calendar: str = "standard") -> np.ndarray:

@@ -1,29 +1,62 @@
 """One reader a format. Each describes a source as a catalog of variables."""
 
+from typing import TypeAlias
+
 import pandas as pd
 import xarray as xr
 
-from msss.io import goes
-from msss.io.formats.arrays import describe_dataset, describe_geotiff
+from msss.errors import InputError
+from msss.io.formats.arrays import describe_groups
+from msss.io.formats.geotiff import describe_geotiff
+from msss.io.formats.grib import describe_grib
+from msss.io.formats.hdf4 import describe_hdf4
 from msss.io.formats.netcdf import describe_netcdf
+from msss.io.formats.origins import with_origin
+from msss.io.formats.signatures import format_of, what_it_seems
 from msss.io.formats.tables import describe_table, is_table
-from msss.io.sources import short_name
+from msss.io.formats.zarr import describe_zarr, is_zarr
+from msss.io.gdal import with_gdal_conventions
+from msss.io.goes import with_gsa_conventions
+from msss.io.modis import with_modis_conventions
+from msss.io.sources import local_copy, short_name
 from msss.io.variables import Catalog
 
-Source = str | xr.Dataset | pd.DataFrame
+Source: TypeAlias = str | xr.Dataset | xr.DataTree | pd.DataFrame
 # The endings by which a file is told from a variable's name, as a regular expression.
 ENDINGS = (
     r"nc[34]?|cdf|netcdf|h[45]|he[245]|hdf[45]?|zarr/?|gri?b[12]?|g?tiff?"
     r"|csv|tsv|txt|dat|gz|bz2|xz|zip|parquet|pq|xls[xmb]?|ods"
 )
+_READERS = {
+    "netcdf": describe_netcdf,
+    "hdf4": describe_hdf4,
+    "tiff": describe_geotiff,
+    "grib": describe_grib,
+}
 
 
-def describe(source: Source) -> Catalog:
-    """List what an input holds."""
+def describe(source: Source, group: str | None = None) -> Catalog:
+    """List what an input holds. `group` chooses the sheet of a workbook."""
+    if isinstance(source, pd.DataFrame) or (isinstance(source, str) and is_table(source)):
+        return describe_table(source, group)
+    return with_modis_conventions(with_gsa_conventions(with_gdal_conventions(_as_stored(source))))
+
+
+def _as_stored(source: str | xr.Dataset | xr.DataTree) -> Catalog:
+    if isinstance(source, xr.DataTree):
+        nodes = {node.path: node.to_dataset(inherit=False) for node in source.subtree}
+        return with_origin(describe_groups({"/": source.to_dataset()} | nodes), source.to_dataset())
     if isinstance(source, xr.Dataset):
-        return goes.with_gsa_conventions(describe_dataset(source))
-    if isinstance(source, pd.DataFrame) or is_table(source):
-        return describe_table(source)
-    if short_name(source).casefold().endswith((".tif", ".tiff")):
-        return describe_geotiff(source)
-    return goes.with_gsa_conventions(describe_netcdf(source))
+        return with_origin(describe_groups({"/": source}), source)
+    if is_zarr(source):
+        return describe_zarr(source)
+    path, label = local_copy(source), short_name(source)
+    try:
+        kind = format_of(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot open {label} ({error.strerror}). Check that you may read it."
+        ) from None
+    if kind is None:
+        raise InputError(f"Cannot read {label}: {what_it_seems(path)}.")
+    return _READERS[kind](source)

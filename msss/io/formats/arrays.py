@@ -1,30 +1,74 @@
-"""xarray objects as catalogs, whether or not xarray has decoded them."""
+"""xarray objects as catalogs, put back into the form in which their files store them.
 
-import os
+The rules for packing, gaps and places then run once, on stored numbers, whichever way a file came.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
+import cftime
+import dask.base
 import numpy as np
 import xarray as xr
 
-from msss.errors import InputError
-from msss.io.extras import import_extra
-from msss.io.formats.netcdf import describe_netcdf
-from msss.io.sources import local_copy, short_name
+from msss.io.cf.times import TIME_UNITS, written_clock
 from msss.io.variables import Catalog, Variable
 from msss.runtime.lock import NETCDF_LOCK
 
-_RANGE = ("valid_range", "valid_min", "valid_max")
-_PACKING = ("scale_factor", "add_offset", "_Unsigned")
-_EPOCH = "seconds since 1970-01-01"
+RANGE = ("valid_range", "valid_min", "valid_max")
+PACKING = ("scale_factor", "add_offset", "_Unsigned")
+_DURATIONS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 @dataclass(frozen=True, eq=False)
-class _HeldArray:
+class HeldArray:
+    """An xarray variable, which may still be on disk or be a dask array."""
+
     variable: xr.Variable
 
+    @property
+    def chunks(self) -> dict[Any, int]:
+        """The lengths, by dimension, that are best read together."""
+        lazy = {dim: sizes[0] for dim, sizes in self.variable.chunksizes.items()}
+        return lazy or self.variable.encoding.get("preferred_chunks", {})
+
     def __getitem__(self, key: tuple) -> np.ndarray:
-        with NETCDF_LOCK:  # the array may still be on disk
-            return self.variable[key].to_numpy()
+        part = self.variable[key]
+        if part.chunks is None:
+            with NETCDF_LOCK:
+                return part.to_numpy()
+        if hasattr(dask.base.get_scheduler(), "__self__"):
+            return part.to_numpy()  # a cluster's workers take their own locks
+        # The tasks of a dask array may want the lock too, so they run in the thread that has it.
+        with NETCDF_LOCK:
+            return part.compute(scheduler="synchronous").to_numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class _Repacked:
+    """Unpacked values as counts again. They stay floats, so that edited values are not rounded."""
+
+    held: HeldArray
+    scale: float
+    offset: float
+    dtype: np.dtype
+    gap: float
+
+    @property
+    def chunks(self) -> dict[Any, int]:
+        return self.held.chunks
+
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        values = self.held[key].astype(np.float64)
+        counts = (values - self.offset) / self.scale
+        if self.dtype.kind == "f":
+            return counts.astype(self.dtype)
+        whole = np.rint(counts)
+        rounding = 2 * np.finfo(np.float32).eps * (np.abs(values) + abs(self.offset))
+        with np.errstate(invalid="ignore"):
+            counts = np.where(np.abs(counts - whole) <= rounding / abs(self.scale), whole, counts)
+        return np.where(np.isnan(counts), self.gap, counts)
 
 
 def as_dataset(data: xr.DataArray | xr.Dataset) -> xr.Dataset:
@@ -34,74 +78,63 @@ def as_dataset(data: xr.DataArray | xr.Dataset) -> xr.Dataset:
     return data.to_dataset(name="value" if data.name is None else str(data.name))
 
 
-def describe_dataset(dataset: xr.Dataset) -> Catalog:
-    """List the numeric and time variables of a Dataset."""
+def describe_groups(groups: Mapping[str, xr.Dataset], label: str = "The array") -> Catalog:
+    """List the numeric and time variables of some Datasets, given by the paths of their groups."""
     variables = {}
-    for name, held in dataset.variables.items():
-        if held.dtype.kind == "M" or isinstance(dataset.indexes.get(name), xr.CFTimeIndex):
-            held = xr.Variable(held.dims, held.data, encoding={"units": _EPOCH, "dtype": "f8"})
-            held = xr.coders.CFDatetimeCoder().encode(held)
-        if held.dtype.kind in "iufb" or held.ndim == 0:
-            variables[str(name)] = _describe(str(name), held, is_axis=name in dataset.indexes)
-    return Catalog("The array", _lost_mappings(dataset, variables) | variables, dataset.attrs)
+    for path, dataset in groups.items():
+        prefix = "" if path == "/" else f"{path}/"
+        for name, held in dataset.variables.items():
+            if variable := _describe(f"{prefix}{name}", held):
+                variables[variable.name] = variable
+    return Catalog(label, variables, dict(groups["/"].attrs))
 
 
-def describe_geotiff(source: str) -> Catalog:
-    """List the bands of a GeoTIFF, under their descriptions or as band_1, band_2 and so on."""
-    rioxarray = import_extra("rioxarray", "geotiff", "Reading GeoTIFF")
-    label = short_name(source)
-    try:
-        dataset = rioxarray.open_rasterio(local_copy(source), band_as_variable=True, cache=False)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {label} as GeoTIFF ({error}). Check that it is whole."
-        ) from None
-    if dataset.rio.crs is None:
-        dataset = dataset.drop_vars("spatial_ref", errors="ignore")
-    elif dataset.rio.crs.linear_units == "metre":
-        dataset["x"].attrs["units"] = dataset["y"].attrs["units"] = "m"
-    names = {name: band.attrs.get("long_name") or name for name, band in dataset.items()}
-    if len({*names.values(), *dataset.coords}) == len(dataset.variables):
-        dataset = dataset.rename(names)
-    return replace(describe_dataset(dataset), label=label)
-
-
-def _describe(name: str, held: xr.Variable, is_axis: bool) -> Variable:
+def _describe(name: str, held: xr.Variable) -> Variable | None:
+    held = _times_as_numbers(held)
+    if held.dtype.kind not in "iufb" and held.ndim > 0:
+        return written_clock(name, str(held.dims[0]), held.to_numpy)
     encoding = held.encoding
-    attrs = {key: encoding[key] for key in ("grid_mapping", "coordinates") if encoding.get(key)}
+    attrs = {
+        key: encoding[key]
+        for key in ("grid_mapping", "coordinates", "cell_measures")
+        if encoding.get(key)
+    }
     attrs |= held.attrs
     sizes = {str(dim): size for dim, size in held.sizes.items()}
-    variable = Variable(name, sizes, held.dtype, attrs, _HeldArray(held))
+    variable = Variable(name, sizes, held.dtype, attrs, HeldArray(held))
     if held.dtype.kind != "f" or "scale_factor" in attrs:
         return variable
+    if not (stored := encoding.get("dtype", encoding.get("rasterio_dtype"))):
+        # Arithmetic drops the encoding and may keep the range, which no longer describes anything.
+        return replace(variable, attrs={key: attrs[key] for key in attrs if key not in RANGE})
+    attrs |= {key: encoding[key] for key in PACKING if key in encoding}
+    packed = replace(variable, dtype=np.dtype(stored), attrs=attrs)
+    if packed.dtype.kind not in "iu" and packed.packing() == (1, 0):
+        return variable
+    gap = np.nan
+    if "flag_meanings" in attrs and encoding.get("_FillValue") is not None:
+        attrs["_FillValue"] = gap = encoding["_FillValue"]  # it may double as a flag
+    return replace(packed, store=_Repacked(variable.store, *packed.packing(), packed.dtype, gap))
 
-    # xarray unpacks the values but leaves the valid range in counts. Arithmetic then drops the
-    # encoding and may keep the range, which no longer describes anything.
-    plain = {key: value for key, value in attrs.items() if key not in _RANGE}
-    if "dtype" not in encoding:
-        return replace(variable, attrs=plain)
-    packing = {key: encoding[key] for key in _PACKING if key in encoding}
-    packed = replace(variable, dtype=np.dtype(encoding["dtype"]), attrs=attrs | packing)
-    if packed.dtype.kind == "f":
-        limits = np.array(packed.valid_range())
-    elif is_axis:  # float32 decoding makes the steps uneven, so go back to the counts
-        scale, offset = packed.packing()
-        counts = np.rint((held.to_numpy() - offset) / scale)
-        exact = packed.unpack(counts)
-        if np.allclose(exact, held, rtol=0, atol=abs(scale) / 100):
-            return replace(variable, dtype=exact.dtype, attrs=plain, store=exact)
-        return replace(variable, attrs=plain)
+
+def _times_as_numbers(held: xr.Variable) -> xr.Variable:
+    if held.dtype.kind == "m":
+        unit = held.encoding["units"] if held.encoding.get("units") in _DURATIONS else "hours"
+        numbers = held.to_numpy() / np.timedelta64(_DURATIONS[unit], "s")
+        return xr.Variable(held.dims, numbers, held.attrs | {"units": unit})
+    if held.dtype.kind == "M":
+        moments = held.to_numpy()
+        numbers = (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        is_early = np.any(moments.astype("M8[Y]") < np.datetime64("1583"))
+        calendar = "proleptic_gregorian" if is_early else held.encoding.get("calendar", "standard")
+    elif (
+        held.dtype == object
+        and held.size
+        and isinstance(first := held.values.flat[0], cftime.datetime)
+    ):
+        calendar = first.calendar
+        numbers = np.asarray(cftime.date2num(held.values, TIME_UNITS, calendar), np.float64)
     else:
-        limits = np.add(packed.valid_range(), [-0.5, 0.5])
-    return replace(variable, attrs=plain | {"valid_range": np.sort(packed.unpack(limits))})
-
-
-def _lost_mappings(dataset: xr.Dataset, variables: dict[str, Variable]) -> dict[str, Variable]:
-    """Fetch from the file the grid mapping that taking an array out of a Dataset leaves behind."""
-    lost = {variable.text("grid_mapping") for variable in variables.values()} - {"", *variables}
-    sources = [held.encoding.get("source", "") for held in dataset.variables.values()]
-    source = next(filter(os.path.isfile, sources), None)
-    if not lost or source is None:
-        return {}
-    stored = describe_netcdf(source).variables
-    return {name: stored[name] for name in lost if name in stored}
+        return held
+    attrs = {key: value for key, value in held.attrs.items() if key not in (*RANGE, *PACKING)}
+    return xr.Variable(held.dims, numbers, attrs | {"units": TIME_UNITS, "calendar": calendar})

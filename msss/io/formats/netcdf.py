@@ -1,63 +1,64 @@
-"""NetCDF files as catalogs of lazily read variables."""
+"""NetCDF and HDF5 files as catalogs of lazily read variables."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import netCDF4
 import numpy as np
 
 from msss.errors import InputError
+from msss.io.cf.times import written_clock
+from msss.io.formats.hdf_eos import with_eos_grids
+from msss.io.formats.netcdf3 import full_length
 from msss.io.sources import local_copy, short_name
+from msss.io.stored import StoredArray
 from msss.io.variables import Catalog, Variable
 from msss.runtime.lock import NETCDF_LOCK
 
-
-@dataclass(frozen=True)
-class StoredArray:
-    """A variable on disk. It holds no open file, so it can travel to any thread or worker."""
-
-    source: str
-    name: str
-    chunks: dict[str, int]
-
-    def __getitem__(self, key: tuple) -> np.ndarray:
-        with _opened(self.source) as dataset:
-            variable = dataset[self.name]
-            variable.set_auto_maskandscale(False)
-            return variable[key or ...]
+_EOS_GROUP = "HDFEOS INFORMATION"
 
 
 def describe_netcdf(source: str) -> Catalog:
     """List the numeric variables of every group."""
     with _opened(source) as dataset:
-        variables = {variable.name: variable for variable in _walk(dataset, source)}
         if dataset.data_model.startswith("NETCDF3"):
-            _refuse_truncated(source, dataset)
-        return Catalog(short_name(source), variables, _attributes(dataset))
+            path = local_copy(source)
+            if os.path.getsize(path) < full_length(path, dataset):
+                # The library would read the lost end as zeros.
+                raise OSError(0, "it is shorter than its header says")
+        variables = {variable.name: variable for variable in _walk(dataset, source)}
+        catalog = Catalog(short_name(source), variables, _attributes(dataset))
+        if _EOS_GROUP not in dataset.groups:
+            return catalog
+        texts = dataset[_EOS_GROUP].variables.items()
+        metadata = {name: str(text[...]) for name, text in texts if text.ndim == 0}
+        return with_eos_grids(replace(catalog, attrs=metadata | catalog.attrs))
 
 
 def _walk(group: netCDF4.Dataset, source: str) -> Iterator[Variable]:
     prefix = "" if group.parent is None else f"{group.path}/"
     for name, stored in group.variables.items():
-        attrs, dtype = _attributes(stored), np.dtype(stored.dtype)
+        attrs, dtype, name = _attributes(stored), np.dtype(stored.dtype), prefix + name
         # A grid mapping is only a holder of attributes, and often has the type char.
         if dtype.kind not in "iuf" and stored.ndim > 0:
+            if clock := written_clock(name, stored.dimensions[0], partial(_texts, stored)):
+                yield clock
             continue
         if dtype.kind in "iuf" and dtype.itemsize > 1 and "_Unsigned" not in attrs:
             attrs.setdefault("_FillValue", netCDF4.default_fillvals[dtype.str[1:]])
+        dims: list[str] = []
+        for dim in stored.dimensions:  # a square array may use one dimension twice
+            dims.append(f"{dim}_{len(dims)}" if dim in dims else dim)
         chunking = stored.chunking()
-        chunks = (
-            dict(zip(stored.dimensions, chunking, strict=True))
-            if isinstance(chunking, list)
-            else {}
+        chunks = dict(
+            zip(dims, chunking if isinstance(chunking, list) else [1] * len(dims), strict=True)
         )
-        sizes = dict(zip(stored.dimensions, stored.shape, strict=True))
-        yield Variable(
-            prefix + name, sizes, dtype, attrs, StoredArray(source, prefix + name, chunks)
-        )
+        store = StoredArray(partial(_read, source, name), stored.shape, dtype.itemsize, chunks)
+        yield Variable(name, dict(zip(dims, stored.shape, strict=True)), dtype, attrs, store)
     for child in group.groups.values():
         yield from _walk(child, source)
 
@@ -66,11 +67,16 @@ def _attributes(holder: Any) -> dict[str, Any]:
     return {name: holder.getncattr(name) for name in holder.ncattrs()}
 
 
-def _refuse_truncated(source: str, dataset: netCDF4.Dataset) -> None:
-    """Catch a cut NetCDF-3 file, whose lost end the library would read as zeros."""
-    needed = sum(stored.size * stored.dtype.itemsize for stored in dataset.variables.values())
-    if os.path.getsize(local_copy(source)) < needed:
-        raise OSError(0, "it is shorter than its header says")
+def _texts(stored: netCDF4.Variable) -> np.ndarray:
+    cells = np.asarray(stored[...])
+    return netCDF4.chartostring(cells) if cells.dtype == "S1" else cells
+
+
+def _read(source: str, name: str, key: tuple) -> np.ndarray:
+    with _opened(source) as dataset:
+        variable = dataset[name]
+        variable.set_auto_maskandscale(False)
+        return variable[key or ...]
 
 
 @contextmanager
@@ -82,6 +88,6 @@ def _opened(source: str) -> Iterator[netCDF4.Dataset]:
     except (OSError, RuntimeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(
-            f"Cannot read {short_name(source)} as NetCDF ({reason}). Check that the file is whole. "
-            "A table's name must end in .csv, .tsv, .txt or .parquet."
+            f"Cannot read {short_name(source)}, which starts as a NetCDF or HDF5 file does "
+            f"({reason}). Check that it is whole."
         ) from None

@@ -1,0 +1,230 @@
+"""GeoTIFFs as catalogs: a variable for each band, or for each series of bands."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from msss.errors import InputError
+from msss.io.cf.kinds import PALETTE
+from msss.io.cf.times import TimeAxis, clock_of
+from msss.io.extras import import_extra
+from msss.io.formats.bands import band_date, file_date
+from msss.io.sources import local_copy, short_name
+from msss.io.variables import Catalog, Variable
+
+_PACKING = ("scale_factor", "add_offset")
+_VARIABLE_TAGS = (
+    *("units", "standard_name", "missing_value", "valid_range", "valid_min", "valid_max"),
+    *("flag_values", "flag_masks", "flag_meanings"),
+)
+_RESERVED = ("x", "y", "band", "time", "spatial_ref")
+
+
+@dataclass(frozen=True, eq=False)
+class _Bands:
+    """One band, or a list of them along a leading dimension. Masked pixels read as NaN."""
+
+    source: str
+    numbers: int | list[int]
+    has_mask: bool
+    chunks: dict[str, int]
+
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        numbers = np.asarray(self.numbers)[key[:-2]].tolist()
+        with _opened(self.source) as raster:
+            window = tuple(map(_span, raster.shape, key[-2:]))
+            data = raster.read(numbers, window=window)
+            if self.has_mask:
+                data = np.where(raster.read_masks(numbers, window=window) > 0, data, np.nan)
+        return data[(..., *(slice(None) if isinstance(part, slice) else 0 for part in key[-2:]))]
+
+
+@dataclass(frozen=True, eq=False)
+class _Unpacked:
+    """Bands along a leading dimension, each with a packing of its own."""
+
+    bands: list[Variable]
+
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        chosen = self.bands[key[0]]
+        if isinstance(chosen, Variable):
+            return chosen.physical(chosen.store[key[1:]])
+        return np.array([band.physical(band.store[key[1:]]) for band in chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class _Slanted:
+    """One coordinate of a grid that is rotated: the sum of a part by row and a part by column."""
+
+    by_row: np.ndarray
+    by_column: np.ndarray
+
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        return np.add.outer(self.by_row[key[0]], self.by_column[key[1]])
+
+
+def describe_geotiff(source: str) -> Catalog:
+    """List the bands under their descriptions. Each also answers to band_1, band_2 and so on.
+
+    Bands of one description form one variable, along time if they have dates.
+    """
+    label = short_name(source)
+    with _opened(source) as raster:
+        tags, places = raster.tags(), _places(raster)
+        bands = list(_bands(source, raster, tags))
+    series: dict[str, list[Variable]] = defaultdict(list)
+    for band in bands:
+        name = band.text("long_name")
+        if name in _RESERVED or not name:
+            name = "band_1" if "time_coverage_start" in band.attrs else band.name
+        series[name].append(band)
+    variables = {variable.name: variable for variable in places}
+    for name, members in series.items():
+        variables |= _stacked(name, members, variables)
+    aliases = {band.text("description"): band for band in bands if band.text("description")}
+    if date := file_date(label, tags):
+        tags["time_coverage_start"] = date
+    return Catalog(label, variables, tags, aliases=aliases | {band.name: band for band in bands})
+
+
+def hidden_pixels(source: str, x: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    """Mark the pixels at these axes that a file's mask or alpha band hides.
+
+    Return None if it has neither, or if the axes are not those of some of its pixels.
+    """
+    with _opened(source) as raster:
+        transform = raster.transform
+        if not _has_mask(raster) or not transform.is_rectilinear:
+            return None
+        exact = (y - transform.f) / transform.e - 0.5, (x - transform.c) / transform.a - 0.5
+        rows, columns = (np.rint(positions).astype(int) for positions in exact)
+        for whole, positions, size in zip((rows, columns), exact, raster.shape, strict=True):
+            if not np.all((np.abs(whole - positions) < 1e-3) & (whole >= 0) & (whole < size)):
+                return None
+        window = tuple((whole.min(), whole.max() + 1) for whole in (rows, columns))
+        mask = raster.read_masks(1, window=window)
+    return mask[np.ix_(rows - rows.min(), columns - columns.min())] == 0
+
+
+def _bands(source: str, raster: Any, tags: dict[str, str]) -> Iterator[Variable]:
+    sizes = {"y": raster.height, "x": raster.width}
+    chunks = dict(zip(sizes, raster.block_shapes[0], strict=True))
+    has_mask = _has_mask(raster)
+    properties = zip(
+        raster.indexes, raster.dtypes, raster.descriptions, raster.colorinterp, raster.nodatavals,
+        raster.scales, raster.offsets, raster.units, strict=True,
+    )  # fmt: skip
+    for number, dtype, description, colour, nodata, scale, offset, units in properties:
+        if colour.name == "alpha" or "complex" in dtype:
+            continue
+        attrs = raster.tags(number)
+        date, name = band_date(description or attrs.get("long_name", ""), attrs)
+        stated = {
+            "description": description,
+            "time_coverage_start": date or _netcdf_date(attrs, tags),
+            "_FillValue": nodata,
+            "units": units or None,
+            PALETTE: colour.name == "palette" or None,
+            **(
+                dict(zip(_PACKING, (scale, offset), strict=True))
+                if (scale, offset) != (1, 0)
+                else {}
+            ),
+        }
+        # rioxarray and gdal_translate put the attributes of a variable among the file's tags.
+        shared = {key: tags[key] for key in tags if key in _VARIABLE_TAGS}
+        attrs = shared | attrs | {key: item for key, item in stated.items() if item is not None}
+        attrs["long_name"] = name
+        store = _Bands(source, number, has_mask, chunks)
+        yield Variable(f"band_{number}", sizes, np.dtype(dtype), attrs, store)
+
+
+def _netcdf_date(attrs: dict[str, str], tags: dict[str, str]) -> str | None:
+    """Return the date of a band that was one time of a NetCDF variable."""
+    if "NETCDF_DIM_time" not in attrs:
+        return None
+    own = {key.removeprefix("time#"): value for key, value in tags.items() if "time#" in key}
+    clock = Variable("time", {}, np.dtype(float), own, np.array(attrs["NETCDF_DIM_time"], float))
+    return next(iter(TimeAxis(None, 1, clock).texts()), None)
+
+
+def _stacked(name: str, bands: list[Variable], known: dict[str, Variable]) -> dict[str, Variable]:
+    """Return the variable that some bands form, with the axis along which they lie."""
+    first = bands[0]
+    if len(bands) == 1:
+        return {name: replace(first, name=name)}
+    dates = [band.text("time_coverage_start") for band in bands]
+    numbers = [band.store.numbers for band in bands]
+    if all(dates) and len(set(dates)) == len(dates):
+        axis = clock_of(dates, "time")
+    else:
+        axis = Variable("band", {"band": len(bands)}, np.dtype(int), {}, np.array(numbers))
+    if axis.name in known and not np.array_equal(known[axis.name].store, axis.store):
+        dim = f"{axis.name}_{numbers[0]}"
+        axis = replace(axis, name=dim, sizes={dim: len(bands)})
+    attrs = {key: item for key, item in first.attrs.items() if key != "time_coverage_start"}
+    stack = Variable(
+        name, axis.sizes | first.sizes, first.dtype, attrs, replace(first.store, numbers=numbers)
+    )
+    if len({band.packing() for band in bands}) > 1:
+        attrs = {key: attrs[key] for key in ("long_name", "standard_name", "units") if key in attrs}
+        stack = replace(stack, dtype=np.dtype(float), attrs=attrs, store=_Unpacked(bands))
+    return {name: stack, axis.name: axis}
+
+
+def _places(raster: Any) -> list[Variable]:
+    transform, crs = raster.transform, raster.crs
+    if transform.is_identity and not crs:
+        return []
+    rows, columns = (np.arange(size) + 0.5 for size in raster.shape)
+    x, y = transform.c + transform.a * columns, transform.f + transform.e * rows
+    attrs = {"units": "m"} if crs and crs.linear_units == "metre" else {}
+    if transform.b or transform.d:
+        sizes = {"y": raster.height, "x": raster.width}
+        stores = _Slanted(transform.b * rows, x), _Slanted(y, transform.d * columns)
+        places = [
+            Variable(f"{dim}c", sizes, x.dtype, attrs, store)
+            for dim, store in zip("xy", stores, strict=True)
+        ]
+    else:
+        places = [
+            Variable(dim, {dim: len(axis)}, x.dtype, attrs, axis)
+            for dim, axis in zip("xy", (x, y), strict=True)
+        ]
+    if crs:
+        places.append(
+            Variable("spatial_ref", {}, np.dtype(int), {"crs_wkt": crs.to_wkt()}, np.array(0))
+        )
+    return places
+
+
+def _has_mask(raster: Any) -> bool:
+    return any(flag.name in ("per_dataset", "alpha") for flag in raster.mask_flag_enums[0])
+
+
+def _span(size: int, part: int | slice) -> tuple[int, int]:
+    return part.indices(size)[:2] if isinstance(part, slice) else (part, part + 1)
+
+
+@contextmanager
+def _opened(source: str) -> Iterator[Any]:
+    label = short_name(source)
+    rasterio = import_extra("rasterio", "geotiff", f"{label} is a TIFF file. Reading it")
+    path = local_copy(source)
+    try:
+        with warnings.catch_warnings(
+            action="ignore", category=rasterio.errors.NotGeoreferencedWarning
+        ):
+            raster = rasterio.open(path)
+        with raster:
+            yield raster
+    except (OSError, rasterio.errors.RasterioError) as error:
+        raise InputError(
+            f"Cannot read {label}, which starts as a TIFF file does ({error}). "
+            "Check that it is whole."
+        ) from None

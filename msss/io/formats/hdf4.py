@@ -1,0 +1,93 @@
+"""HDF4 files, such as MODIS land tiles, as catalogs of lazily read variables."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from msss.errors import InputError
+from msss.io.cf.times import date_in_text
+from msss.io.extras import import_extra
+from msss.io.formats.hdf_eos import inventory, with_eos_grids
+from msss.io.sources import local_copy, short_name
+from msss.io.stored import StoredArray
+from msss.io.variables import Catalog, Variable
+from msss.runtime.lock import NETCDF_LOCK
+
+_TYPES = {3: "u1", 5: "f4", 6: "f8", 20: "i1", 21: "u1", 22: "i2", 23: "u2", 24: "i4", 25: "u4"}
+# The land surface temperature products, whose guides and attributes give CF's formula.
+_PRODUCTS_WITH_CF_OFFSET = r"(M[OY]D|VNP|VJ\d)[12]1"
+_CF_FORMULA = r"\*\s*scale_factor\s*\+\s*add_offset"
+
+
+def describe_hdf4(source: str) -> Catalog:
+    """List the numeric data sets of a file, with their packing restated as CF's."""
+    label = short_name(source)
+    with _opened(source) as file:
+        variables = {}
+        for name, (dims, shape, code, position) in file.datasets().items():
+            if code in _TYPES:
+                dtype = np.dtype(_TYPES[code])
+                sizes = dict(zip(dims, shape, strict=True))
+                # A compressed data set can only be inflated from its start.
+                store = StoredArray(partial(_read, source, position), shape, dtype.itemsize, sizes)
+                attrs = _attributes(file.select(position))
+                variables[name] = Variable(name, sizes, dtype, attrs, store)
+        catalog = with_eos_grids(Catalog(label, variables, _attributes(file)))
+    named_date = date_in_text(label)
+    attrs = ({"time_coverage_start": named_date} if named_date else {}) | catalog.attrs
+    product = inventory(catalog, "ShortName") or label
+    if re.match(_PRODUCTS_WITH_CF_OFFSET, product) or "CF" in str(attrs.get("Conventions")):
+        return replace(catalog, attrs=attrs)
+    variables = {name: _with_cf_offset(item) for name, item in catalog.variables.items()}
+    return Catalog(label, variables, attrs)
+
+
+def _with_cf_offset(variable: Variable) -> Variable:
+    """HDF4 unpacks as scale * (stored - offset), and CF as stored * scale + offset."""
+    scale, offset = variable.packing()
+    if not offset or any(re.search(_CF_FORMULA, str(text)) for text in variable.attrs.values()):
+        return variable
+    return replace(variable, attrs=variable.attrs | {"add_offset": -scale * offset})
+
+
+def _attributes(holder: Any) -> dict[str, Any]:
+    attrs = {}
+    for name, (value, _, code, _) in holder.attributes(full=True).items():
+        is_text = isinstance(value, str)
+        attrs[name] = value.rstrip("\0") if is_text else np.asarray(value, _TYPES.get(code))[()]
+    return attrs
+
+
+def _read(source: str, position: int, key: tuple) -> np.ndarray:
+    with _opened(source) as file:
+        stored = file.select(position)
+        spans = [
+            range(size)[part] if isinstance(part, slice) else range(part, part + 1)
+            for size, part in zip(np.ravel(stored.info()[2]).tolist(), key, strict=True)
+        ]
+        data = stored.get([int(span.start) for span in spans], [len(span) for span in spans])
+    return data[tuple(slice(None) if isinstance(part, slice) else 0 for part in key)]
+
+
+@contextmanager
+def _opened(source: str) -> Iterator[Any]:
+    label = short_name(source)
+    library = import_extra("pyhdf.SD", "hdf4", f"{label} is an HDF4 file. Reading it")
+    path = local_copy(source)
+    try:
+        with NETCDF_LOCK:  # this library is no safer under threads
+            file = library.SD(path)
+            try:
+                yield file
+            finally:
+                file.end()
+    except (library.HDF4Error, ValueError) as error:
+        raise InputError(
+            f"Cannot read {label}, which starts as an HDF4 file does ({error}). "
+            "Check that it is whole."
+        ) from None

@@ -1,0 +1,118 @@
+"""The grids and the date of an HDF-EOS file, which it states in text of its own language."""
+
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from msss.io.variables import Catalog, Variable
+
+_SPHERES = {19: 6370997.0, 20: 6371228.0}
+
+
+def with_eos_grids(catalog: Catalog) -> Catalog:
+    """Give the fields of each grid their axes and a grid mapping, and the file its date."""
+    variables = dict(catalog.variables)
+    grids = re.findall(
+        r"(?s)\bGROUP=(GRID_\d+)\s(.*?)END_GROUP=\1\s", _metadata(catalog, "StructMetadata")
+    )
+    for _, grid in grids:
+        name, fields = _value(grid, "GridName"), {}
+        for field, dims in re.findall(r'(?s)DataFieldName="(.*?)".*?DimList=\((.*?)\)', grid):
+            keys = (f"/HDFEOS/GRIDS/{name}/Data Fields/{field}", field)
+            if key := next(filter(variables.__contains__, keys), None):
+                fields[field] = variables.pop(key), re.findall(r'"(.*?)"', dims)
+        for key in [key for key in variables if key.startswith(f"/HDFEOS/GRIDS/{name}/")]:
+            del variables[key]  # copies of the axes and the mapping, on the old dimensions
+        prefix = f"/{name}/" if len(grids) > 1 else ""
+        placed = [*_places(grid), *(_on_grid(key, *field) for key, field in fields.items())]
+        variables |= {prefix + item.name: replace(item, name=prefix + item.name) for item in placed}
+    attrs = catalog.attrs
+    if day := inventory(catalog, "RangeBeginningDate"):
+        start = f"{day}T{inventory(catalog, 'RangeBeginningTime') or '00:00:00'}"
+        attrs = {"time_coverage_start": start} | attrs
+    return replace(catalog, variables=variables, attrs=attrs)
+
+
+def inventory(catalog: Catalog, key: str) -> str:
+    """Return an entry of the file's inventory, such as its ShortName; empty if there is none."""
+    pattern = rf'(?is)\bOBJECT\s*=\s*{key}\s.*?\bVALUE\s*=\s*"(.*?)"'
+    found = re.search(pattern, _metadata(catalog, "CoreMetadata"))
+    return found[1] if found else str(catalog.attrs.get(key, catalog.attrs.get(key.upper(), "")))
+
+
+def _metadata(catalog: Catalog, name: str) -> str:
+    """Join a text that was too long for one attribute."""
+    keys = [key for key in catalog.attrs if re.fullmatch(rf"(?i){name}\.\d", key)]
+    return "".join(str(catalog.attrs[key]).rstrip("\0") for key in sorted(keys)) + "\n"
+
+
+def _value(grid: str, key: str) -> str:
+    found = re.search(rf"\b{key}=(.*)", grid)
+    return found[1].strip(' \r"()') if found else ""
+
+
+def _numbers(grid: str, key: str) -> list[float]:
+    return [float(word) for word in re.findall(r"-?\d+\.?\d*(?:[eE][-+]?\d+)?", _value(grid, key))]
+
+
+def _on_grid(name: str, field: Variable, listed: list[str]) -> Variable:
+    dims = [{"XDim": "x", "YDim": "y"}.get(dim, dim) for dim in listed]
+    if len(dims) != len(field.dims):
+        return replace(field, name=name)
+    store = replace(field.store, chunks=dict(zip(dims, field.store.chunks.values(), strict=True)))
+    sizes = dict(zip(dims, field.sizes.values(), strict=True))
+    return Variable(name, sizes, field.dtype, field.attrs | {"grid_mapping": "crs"}, store)
+
+
+def _places(grid: str) -> list[Variable]:
+    projection = _value(grid, "Projection").rpartition("_")[2]
+    corners = _numbers(grid, "UpperLeftPointMtrs") + _numbers(grid, "LowerRightMtrs")
+    if projection == "GEO":
+        corners = [_unpack_angle(corner) for corner in corners] or [-180, 90, 180, -90]
+        units = ("degrees_east", "degrees_north")
+    else:
+        units = ("m", "m")
+    if len(corners) != 4:
+        return []
+    origin = _value(grid, "GridOrigin")[-2:] or "UL"
+    places = [Variable("crs", {}, np.dtype("i4"), _mapping(projection, grid), np.int32(0))]
+    for axis, dim in enumerate("xy"):
+        size = int(_value(grid, f"{dim.upper()}Dim"))
+        edges = np.linspace(corners[axis], corners[axis + 2], size + 1)
+        centres = (edges[1:] + edges[:-1])[:: 1 if origin[1 - axis] == "LU"[axis] else -1] / 2
+        places.append(Variable(dim, {dim: size}, centres.dtype, {"units": units[axis]}, centres))
+    return places
+
+
+def _mapping(projection: str, grid: str) -> dict[str, Any]:
+    """Restate a projection of the General Cartographic Transformation Package in CF terms."""
+    if projection == "GEO":
+        return {"grid_mapping_name": "latitude_longitude"}
+    major, minor, _, _, lon, lat, east, north = [*_numbers(grid, "ProjParams"), *[0.0] * 8][:8]
+    lon, lat = _unpack_angle(lon), _unpack_angle(lat)
+    radius = major or _SPHERES.get(int(_value(grid, "SphereCode") or 19), _SPHERES[19])
+    attrs = {"longitude_of_projection_origin": lon, "false_easting": east, "false_northing": north}
+    if projection == "PS" and major:
+        # The second number is the minor axis or, if it is small, the squared eccentricity.
+        minor = abs(minor) if abs(minor) > 1 else major * math.sqrt(1 - abs(minor))
+        shape = {"semi_major_axis": major, "semi_minor_axis": minor}
+        return (
+            attrs | shape | {"grid_mapping_name": "polar_stereographic", "standard_parallel": lat}
+        )
+    names = {"SNSOID": "sinusoidal", "LAMAZ": "lambert_azimuthal_equal_area"}
+    name = names.get(projection, f"GCTP_{projection}")
+    return attrs | {
+        "grid_mapping_name": name,
+        "latitude_of_projection_origin": lat,
+        "earth_radius": radius,
+    }
+
+
+def _unpack_angle(packed: float) -> float:
+    """Return degrees for an angle written as DDDMMMSSS.SS."""
+    degrees, rest = divmod(abs(packed), 1e6)
+    minutes, seconds = divmod(rest, 1e3)
+    return math.copysign(degrees + minutes / 60 + seconds / 3600, packed)

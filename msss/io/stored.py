@@ -1,0 +1,54 @@
+"""Arrays on disk, read so that stepping through their times stays cheap."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+_READ_AHEAD_BYTES = 4 * 2**20
+_MOST_BYTES_KEPT = 32 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class StoredArray:
+    """A variable on disk. It holds no open file, so it can travel to any thread or worker.
+
+    `read` takes a tuple of integers and slices. `chunks` gives, by dimension and in stored order,
+    the lengths that are compressed together.
+    """
+
+    read: Callable[[tuple], np.ndarray]
+    shape: tuple[int, ...]
+    itemsize: int
+    chunks: dict[str, int]
+
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        spans = [
+            range(size)[part] if isinstance(part, slice) else range(part, part + 1)
+            for size, part in zip(self.shape, key, strict=True)
+        ]
+        size = self.itemsize * math.prod(map(len, spans))
+        fixed = [axis for axis, part in enumerate(key) if not isinstance(part, slice)]
+        if not 0 < size <= _READ_AHEAD_BYTES:
+            return self.read(key)
+        # Small maps are read many steps at a time, so that the file is not opened, nor a chunk
+        # inflated, for each.
+        if fixed:
+            axis = max(fixed, key=self.shape.__getitem__)
+            chunk = [*self.chunks.values()][axis]
+            count = min(
+                chunk * max(1, _READ_AHEAD_BYTES // size // chunk), _MOST_BYTES_KEPT // size
+            )
+            start = key[axis] // count * count
+            spans[axis] = range(start, min(start + count, self.shape[axis]))
+        within = tuple(
+            key[i] - span.start if i in fixed else slice(None) for i, span in enumerate(spans)
+        )
+        return np.array(_recent(self, tuple(spans))[within])
+
+
+@lru_cache(maxsize=6)
+def _recent(array: StoredArray, spans: tuple[range, ...]) -> np.ndarray:
+    return np.asarray(array.read(tuple(slice(span.start, span.stop, span.step) for span in spans)))
