@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -23,6 +23,7 @@ class StoredArray:
     shape: tuple[int, ...]
     itemsize: int
     chunks: dict[str, int]
+    _token: object = field(default_factory=object, init=False, repr=False)
 
     def __getitem__(self, key: tuple) -> np.ndarray:
         spans = [
@@ -46,9 +47,16 @@ class StoredArray:
         within = tuple(
             key[i] - span.start if i in fixed else slice(None) for i, span in enumerate(spans)
         )
-        return np.array(_recent(self, tuple(spans))[within])
+        if not (slot := _recent(self._token, tuple(spans))):
+            slot.append(
+                np.asarray(
+                    self.read(tuple(slice(span.start, span.stop, span.step) for span in spans))
+                )
+            )
+        return np.array(slot[0][within])
 
 
 @lru_cache(maxsize=6)
-def _recent(array: StoredArray, spans: tuple[range, ...]) -> np.ndarray:
-    return np.asarray(array.read(tuple(slice(span.start, span.stop, span.step) for span in spans)))
+def _recent(token: object, spans: tuple[range, ...]) -> list[np.ndarray]:
+    """Return the place for one of the last few reads. A token does not keep its array alive."""
+    return []

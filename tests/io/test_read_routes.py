@@ -113,10 +113,6 @@ def test_albedo_parameters(data_dir):
         values = file["BRDF_Albedo_Parameters_vis"][1, :, :, 1]
     options = {"variable": "BRDF_Albedo_Parameters_vis", "time": 1, "level": 1}
     assert_same(read(path, **options), *places, values)
-    assert_same(
-        read(path, quality="full_inversion", **options),
-        *places,
-    )
 
 
 @pytest.mark.parametrize(

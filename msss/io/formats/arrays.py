@@ -3,9 +3,9 @@
 The rules for packing, gaps and places then run once, on stored numbers, whichever way a file came.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import cftime
 import dask.base
@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from msss.io.cf.times import TIME_UNITS, written_clock
+from msss.io.stored import StoredArray
 from msss.io.variables import Catalog, Variable
 from msss.runtime.lock import NETCDF_LOCK
 
@@ -22,45 +23,17 @@ _DURATIONS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 @dataclass(frozen=True, eq=False)
-class HeldArray:
-    """An xarray variable, which may still be on disk or be a dask array."""
-
-    variable: xr.Variable
-
-    @property
-    def chunks(self) -> dict[Any, int]:
-        """The lengths, by dimension, that are best read together."""
-        lazy = {dim: sizes[0] for dim, sizes in self.variable.chunksizes.items()}
-        return lazy or self.variable.encoding.get("preferred_chunks", {})
-
-    def __getitem__(self, key: tuple) -> np.ndarray:
-        part = self.variable[key]
-        if part.chunks is None:
-            with NETCDF_LOCK:
-                return part.to_numpy()
-        if hasattr(dask.base.get_scheduler(), "__self__"):
-            return part.to_numpy()  # a cluster's workers take their own locks
-        # The tasks of a dask array may want the lock too, so they run in the thread that has it.
-        with NETCDF_LOCK:
-            return part.compute(scheduler="synchronous").to_numpy()
-
-
-@dataclass(frozen=True, eq=False)
 class _Repacked:
     """Unpacked values as counts again. They stay floats, so that edited values are not rounded."""
 
-    held: HeldArray
+    read: Callable[[tuple], np.ndarray]
     scale: float
     offset: float
     dtype: np.dtype
     gap: float
 
-    @property
-    def chunks(self) -> dict[Any, int]:
-        return self.held.chunks
-
-    def __getitem__(self, key: tuple) -> np.ndarray:
-        values = self.held[key].astype(np.float64)
+    def __call__(self, key: tuple) -> np.ndarray:
+        values = self.read(key).astype(np.float64)
         counts = (values - self.offset) / self.scale
         if self.dtype.kind == "f":
             return counts.astype(self.dtype)
@@ -101,7 +74,10 @@ def _describe(name: str, held: xr.Variable) -> Variable | None:
     }
     attrs |= held.attrs
     sizes = {str(dim): size for dim, size in held.sizes.items()}
-    variable = Variable(name, sizes, held.dtype, attrs, HeldArray(held))
+    lazy = {dim: lengths[0] for dim, lengths in held.chunksizes.items()}
+    chunks = {dim: (lazy or encoding.get("preferred_chunks", {})).get(dim) or 1 for dim in sizes}
+    store = StoredArray(partial(_read, held), held.shape, held.dtype.itemsize, chunks)
+    variable = Variable(name, sizes, held.dtype, attrs, store)
     if held.dtype.kind != "f" or "scale_factor" in attrs:
         return variable
     if not (stored := encoding.get("dtype", encoding.get("rasterio_dtype"))):
@@ -114,7 +90,17 @@ def _describe(name: str, held: xr.Variable) -> Variable | None:
     gap = np.nan
     if "flag_meanings" in attrs and encoding.get("_FillValue") is not None:
         attrs["_FillValue"] = gap = encoding["_FillValue"]  # it may double as a flag
-    return replace(packed, store=_Repacked(variable.store, *packed.packing(), packed.dtype, gap))
+    repacked = _Repacked(store.read, *packed.packing(), packed.dtype, gap)
+    return replace(packed, store=replace(store, read=repacked, itemsize=8))
+
+
+def _read(held: xr.Variable, key: tuple) -> np.ndarray:
+    part = held[key]
+    if part.chunks is not None and hasattr(dask.base.get_scheduler(), "__self__"):
+        return part.to_numpy()  # a cluster's workers take their own locks
+    with NETCDF_LOCK:  # the array may still be on disk
+        # The tasks of a dask array may want the lock too, so they run in the thread that has it.
+        return (part if part.chunks is None else part.compute(scheduler="synchronous")).to_numpy()
 
 
 def _times_as_numbers(held: xr.Variable) -> xr.Variable:

@@ -13,7 +13,7 @@ from msss.errors import InputError
 from msss.io.cf.kinds import PALETTE
 from msss.io.cf.mappings import is_mapping, mapping_names
 from msss.io.cf.times import clock_of, is_clock
-from msss.io.formats.arrays import PACKING, RANGE, HeldArray
+from msss.io.formats.arrays import PACKING, RANGE
 from msss.io.formats.bands import band_date
 from msss.io.formats.geotiff import describe_geotiff, hidden_pixels
 from msss.io.formats.netcdf import describe_netcdf
@@ -141,4 +141,4 @@ def _unpacked_by_band(variable: Variable, positions: xr.Variable) -> Variable:
         for key, item in variable.attrs.items()
         if key not in (*RANGE, *PACKING, "_FillValue")
     }
-    return replace(variable, dtype=values.dtype, attrs=attrs, store=HeldArray(values))
+    return replace(variable, dtype=values.dtype, attrs=attrs, store=values.to_numpy())

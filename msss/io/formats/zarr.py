@@ -1,7 +1,9 @@
 """Zarr stores as catalogs."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import xarray as xr
 
 from msss.errors import InputError
 from msss.io.extras import import_extra
-from msss.io.formats.arrays import HeldArray, describe_groups
+from msss.io.formats.arrays import describe_groups
 from msss.io.sources import is_url, short_name, storage_options, without_secrets
 from msss.io.stored import StoredArray
 from msss.io.variables import Catalog, Variable
@@ -18,18 +20,6 @@ from msss.io.variables import Catalog, Variable
 _UNDECODED: dict[str, Any] = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords"), False
 )
-
-
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    label: str
-    array: xr.Variable
-
-    def __call__(self, key: tuple) -> np.ndarray:
-        try:
-            return self.array[key].to_numpy()
-        except Exception as error:  # each codec and each client has errors of its own
-            raise _unreadable(self.label, error) from None
 
 
 def is_zarr(source: str) -> bool:
@@ -57,11 +47,16 @@ def describe_zarr(source: str) -> Catalog:
 
 
 def _on_disk(label: str, variable: Variable) -> Variable:
-    if not isinstance(held := variable.store, HeldArray):
+    if not isinstance(store := variable.store, StoredArray):
         return variable
-    chunks = {dim: held.chunks.get(dim, 1) for dim in variable.dims}
-    shape, size = held.variable.shape, variable.dtype.itemsize
-    return replace(variable, store=StoredArray(_Reader(label, held.variable), shape, size, chunks))
+    return replace(variable, store=replace(store, read=partial(_read, label, store.read)))
+
+
+def _read(label: str, read: Callable[[tuple], np.ndarray], key: tuple) -> np.ndarray:
+    try:
+        return read(key)
+    except Exception as error:  # each codec and each client has errors of its own
+        raise _unreadable(label, error) from None
 
 
 def _unreadable(label: str, error: Exception) -> InputError:
