@@ -1,0 +1,8 @@
+"""What other dates say about a date: its background, on plain arrays."""
+
+from msss.temporal.background import backgrounds, window_background
+from msss.temporal.pyramid import Sites
+from msss.temporal.tile import Background
+from msss.temporal.windows import Window, plan_windows
+
+__all__ = ["Background", "Sites", "Window", "backgrounds", "plan_windows", "window_background"]

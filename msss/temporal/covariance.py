@@ -1,0 +1,118 @@
+"""One band's covariance between dates: a function of the lag, moved toward the dates' own."""
+
+import numpy as np
+
+from msss.temporal.cells import score
+
+YEAR = 365.2422
+#: Noise that every value has, as a share of its band's variance. It keeps float32 factors sound.
+JITTER = 1e-4
+# Correlation ranges, in typical steps between dates.
+_ROUGH_RANGES, _SMOOTH_RANGES = (1.5, 6.0, 30.0), (2.0, 5.0, 15.0)
+# Steps of each fit, and the cells that a step looks at.
+_LAG_STEPS, _LAG_CELLS = 4, 64
+_EM_STEPS, _EM_CELLS, _LAST_EM_CELLS = 4, 512, 8192
+# Neighbouring cells are not independent: this many count as one.
+_CELLS_A_SAMPLE = 2
+
+
+def lag_shapes(days: np.ndarray, informed: np.ndarray) -> np.ndarray:
+    """Return the (shapes, dates, dates) correlations that a band's covariance is a mixture of.
+
+    They are: lasting, white, rough and smooth at three ranges each, and the daily and yearly cycles
+    where the `informed` dates could show them.
+    """
+    lag, known = np.abs(days[:, None] - days), days[informed]
+    step = float(np.median(np.diff(known))) if len(known) > 1 else 1.0
+    shapes = [np.ones_like(lag), np.eye(len(days))]
+    shapes += [np.exp(-lag / (step * reach)) for reach in _ROUGH_RANGES]
+    for reach in _SMOOTH_RANGES:
+        scaled = np.sqrt(5) * lag / (step * reach)
+        shapes.append((1 + scaled + scaled**2 / 3) * np.exp(-scaled))
+    for period in (1.0, YEAR):
+        if step < 0.75 * period < np.ptp(known):
+            apart = 2 * np.sin(np.pi * lag / period) ** 2
+            shapes += [np.exp(-2 * apart), np.exp(-apart / 4), np.exp(-apart - lag / period / 2)]
+    return np.array(shapes)
+
+
+def _sample(mass: np.ndarray, size: int, turn: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return evenly spread cells, others on each turn, and weights that sum to the whole mass."""
+    if len(mass) <= size:
+        return np.arange(len(mass)), mass
+    running = np.cumsum(mass, dtype=float)
+    # Golden-ratio steps cannot fall in time with the rows of a grid.
+    shares = np.sort((np.arange(size) + turn * size + 0.5) * 0.6180339887498949 % 1)
+    return np.searchsorted(running, shares * running[-1]), np.full(size, running[-1] / size)
+
+
+class DateCovariance:
+    """The covariance of one band, refined from round to round.
+
+    Parameters
+    ----------
+    shapes : ndarray
+        From `lag_shapes`.
+    informed : ndarray of bool
+        The dates that have data. The rest are tied to them by their lags alone.
+    start : DateCovariance, optional
+        A finer band's, whose mixture is the first guess.
+    """
+
+    def __init__(
+        self, shapes: np.ndarray, informed: np.ndarray, start: "DateCovariance | None"
+    ) -> None:
+        self._shapes, self._informed = shapes, informed
+        self._known = shapes[:, informed][:, :, informed].reshape(len(shapes), -1)
+        even = np.full(len(shapes), 1 / len(shapes))
+        self.mixture: np.ndarray = np.maximum(start.mixture, 0.01) if start else even
+        self._steps = 2 * _LAG_STEPS
+
+    def fit(
+        self, z: np.ndarray, noise: np.ndarray, mass: np.ndarray, days: np.ndarray, last: bool
+    ) -> np.ndarray:
+        """Return the covariance of all dates, from (cells, dates) values of about unit variance."""
+        informed, dates = self._informed, int(self._informed.sum())
+
+        def sample(size: int, turn: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            cells, weight = _sample(mass, size, turn)
+            return z[cells][:, informed], noise[cells][:, informed], weight
+
+        few = sample(_LAG_CELLS, 0)
+        for _ in range(self._steps):
+            found, expected = score((self.mixture @ self._known).reshape(dates, -1), *few)
+            ratio = (self._known @ found.ravel() + 1e-9) / (self._known @ expected.ravel() + 1e-9)
+            self.mixture = np.maximum(self.mixture * ratio.clip(0.1, 10), 1e-6)
+        self._steps = _LAG_STEPS
+        covariance = by_lag = (self.mixture @ self._known).reshape(dates, -1)
+        for turn in range(_EM_STEPS):
+            cells = sample(_LAST_EM_CELLS if last and turn == _EM_STEPS - 1 else _EM_CELLS, turn)
+            found, expected = score(covariance, *cells)
+            own = covariance + covariance @ (found - expected) @ covariance / mass.sum()
+            samples = min(mass.sum() / _CELLS_A_SAMPLE, len(cells[2]))
+            covariance = _positive((samples * own + dates * by_lag) / (samples + dates))
+        return covariance if informed.all() else self._with_empty_dates(covariance, days)
+
+    def _with_empty_dates(self, covariance: np.ndarray, days: np.ndarray) -> np.ndarray:
+        """Add each empty date, as the lags' best blend of the others plus what that misses."""
+        informed = self._informed
+        by_lag = np.tensordot(self.mixture, self._shapes, 1)
+        jitter = JITTER * np.eye(len(covariance))
+        precision = np.linalg.inv(by_lag[np.ix_(informed, informed)] + jitter)
+        blend = by_lag[:, informed] @ precision
+        missed = by_lag - blend @ by_lag[informed]
+        blend[informed] = np.eye(len(covariance))
+        # Among dates that the lags predict badly, an empty one will be missed by more as well.
+        surprise = np.diag(precision @ (covariance + jitter) @ precision) / np.diag(precision)
+        spread = np.sqrt(np.interp(days, days[informed], surprise).clip(1)) * ~informed
+        return blend @ covariance @ blend.T + missed * np.outer(spread, spread)
+
+
+def _positive(covariance: np.ndarray) -> np.ndarray:
+    """Return a covariance without the negative directions that rounding can leave in it."""
+    try:
+        np.linalg.cholesky(covariance + JITTER / 2 * np.eye(len(covariance)))
+    except np.linalg.LinAlgError:
+        variances, axes = np.linalg.eigh(covariance)
+        return (axes * variances.clip(0)) @ axes.T
+    return covariance

@@ -1,0 +1,145 @@
+"""Fields on a set of sites, split into bands of ever coarser detail.
+
+A field is a float32 array with a row for each site and a column for each date, so every step is one
+sparse product over all dates. Sites need not fill their lattice, nor sit at its cells' centres.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+# In `fill`: how much a level's weights grow on the way to the next, and how far a cell that is
+# partly seen leans on the coarser level.
+_FIRST_PULL, _PULL, _LEAN = 2.5, 1.5, 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """The places that have a record through time, on a lattice about as fine as they are dense.
+
+    Attributes
+    ----------
+    position : ndarray of shape (n, 2)
+        Row and column, in cells. The first cell's centre is at (0.5, 0.5).
+    shape : (int, int)
+        The lattice's rows and columns.
+    wraps : bool
+        Whether the last column lies beside the first.
+    """
+
+    position: np.ndarray
+    shape: tuple[int, int]
+    wraps: bool = False
+
+    @classmethod
+    def of_mask(cls, mask: np.ndarray, wraps: bool = False) -> "Sites":
+        """Return the true cells of a grid, row by row."""
+        position = np.argwhere(mask).astype(np.float32) + np.float32(0.5)
+        return cls(position, (mask.shape[0], mask.shape[1]), wraps)
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def __getitem__(self, which: np.ndarray) -> "Sites":
+        return Sites(self.position[which], self.shape, self.wraps)
+
+    def corners(self, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """Return each site's four cells and bilinear weights, on a lattice of the same extent."""
+        cells, weights = [], []
+        for axis, size in enumerate(shape):
+            at = self.position[:, axis].astype(float) * (size / self.shape[axis]) - 0.5
+            wraps = self.wraps and axis == 1
+            at = at if wraps else at.clip(0, size - 1)
+            below = np.floor(at)
+            pair = below.astype(np.int64)[:, None] + (0, 1)
+            cells.append(pair % size if wraps else pair.clip(0, size - 1))
+            weights.append(np.stack([1 - (at - below), at - below], 1).astype(np.float32))
+        flat = cells[0][:, :, None] * shape[1] + cells[1][:, None]
+        return flat.reshape(-1, 4), (weights[0][:, :, None] * weights[1][:, None]).reshape(-1, 4)
+
+
+class Coarsening:
+    """The step from some sites to the cells of a lattice `factor` times coarser that they touch.
+
+    Attributes
+    ----------
+    sites : Sites
+        The coarse cells.
+    up, down : sparse array
+        Bilinear interpolation from them, and weighted means onto them.
+    mass : ndarray
+        The share of each coarse cell that the finer sites fill.
+    """
+
+    def __init__(self, fine: Sites, mass: np.ndarray, factor: int = 2) -> None:
+        shape = -(-fine.shape[0] // factor), -(-fine.shape[1] // factor)
+        cells, weights = fine.corners(shape)
+        held = weights * mass[:, None]
+        totals = np.bincount(cells.ravel(), held.ravel(), shape[0] * shape[1])
+        touched = totals > 1e-30
+        columns = (np.cumsum(touched, dtype=np.int32) - 1).clip(0)[cells.ravel()]
+        starts, size = np.arange(0, cells.size + 1, 4, dtype=np.int32), (len(fine), touched.sum())
+        shares = (held.ravel() / totals[touched][columns]).astype(np.float32)
+        self.up = sparse.csr_array((weights.ravel(), columns, starts), size)
+        self.down = sparse.csr_array((shares, columns, starts), size).T
+        self.mass = (totals[touched] / factor**2).astype(np.float32)
+        self.sites = Sites.of_mask(touched.reshape(shape), fine.wraps)
+
+
+class Pyramid:
+    """A Laplacian pyramid, normalised by the domain. Band 0 lies on the sites themselves."""
+
+    def __init__(self, sites: Sites) -> None:
+        self.steps: list[Coarsening] = []
+        self.mass = [np.ones(len(sites), np.float32)]
+        while max(sites.shape) > 2 or len(self.steps) < 2:
+            self.steps.append(Coarsening(sites, self.mass[-1]))
+            self.mass.append(self.steps[-1].mass)
+            sites = self.steps[-1].sites
+
+    def means(self, field: np.ndarray) -> list[np.ndarray]:
+        """Return a field and its local means on each coarser level."""
+        levels = [field]
+        for step in self.steps:
+            levels.append(step.down @ levels[-1])
+        return levels
+
+    def split(self, field: np.ndarray) -> list[np.ndarray]:
+        """Return a field's bands, finest first."""
+        means = self.means(field)
+        pairs = zip(means, means[1:], self.steps, strict=False)
+        return [fine - step.up @ coarse for fine, coarse, step in pairs] + means[-1:]
+
+    def join(self, bands: list[np.ndarray]) -> np.ndarray:
+        """Return the field that has these bands."""
+        field = bands[-1]
+        for band, step in zip(bands[-2::-1], self.steps[::-1], strict=True):
+            field = step.up @ field
+            field += band
+        return field
+
+    def near_sum(self, field: np.ndarray) -> np.ndarray:
+        """Return each site's value plus four times each of its means over about 3 and 6 cells."""
+        first, second = self.steps[:2]
+        coarse = first.down @ field
+        return field + first.up @ (4 * (coarse + second.up @ (second.down @ coarse)))
+
+    def fill(self, field: np.ndarray, weight: np.ndarray, level: int = 0) -> np.ndarray:
+        """Return a smooth fill of each column by pull and push. Weights run from 0 to 1."""
+        if level == len(self.steps):
+            held = self.mass[level][:, None] * weight
+            # Toward zero by the weight of one site, so a lone value cannot move the whole field.
+            one = np.float32(_FIRST_PULL * _PULL ** (level - 1) / 4**level)
+            return np.broadcast_to((field * held).sum(0) / (held.sum(0) + one), field.shape)
+        step = self.steps[level]
+        share = step.down @ weight
+        coarse = (step.down @ (field * weight)) / np.maximum(share, 1e-12)
+        pulled = np.minimum(share * (_PULL if level else _FIRST_PULL), 1)
+        smooth = step.up @ self.fill(coarse, pulled, level + 1)
+        own = weight / (_LEAN + (1 - _LEAN) * weight)
+        smooth += own * (field - smooth)
+        if level:
+            smooth = step.up @ (step.down @ smooth)
+            smooth += own * (field - smooth)
+        return smooth

@@ -1,0 +1,166 @@
+"""The backgrounds of one window of dates, on one tile of sites.
+
+Each round splits the filled dates into bands, predicts every cell of every band from the same cell
+on the other dates, and fills the gaps again from those predictions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from msss.temporal.cells import solve
+from msss.temporal.covariance import JITTER, DateCovariance, lag_shapes
+from msss.temporal.pyramid import Pyramid, Sites
+
+_ROUNDS, _LASTING_ROUNDS = 3, 4
+# A half-seen cell's noise: first as a share of its band's variance, then of its last prediction's.
+_FIRST_DOUBT, _DOUBT = 0.15, 0.6
+# Pseudo-counts that hold a date's variance to the window's, and a site's to its date's.
+_DATE_PRIOR, _SITE_PRIOR = 30, 10
+_LARGEST_SURPRISE = 100
+# How fast a band's variance falls with the seen share of its cell.
+_SETTLING = 4
+
+
+class Background(NamedTuple):
+    """What other dates say about each date at each site, in the units of the values.
+
+    Every array has a row for each date and a column for each site. A site with no value on any
+    date of the window has NaN.
+
+    Attributes
+    ----------
+    mean, variance : ndarray
+        The prediction of a value from the other dates alone. Where there is a value, its
+        difference from `mean` is its leave-one-date-out residual, and has this variance.
+    fill, fill_variance : ndarray
+        A quick prediction that uses the date's own values too, and equals them where there are any.
+    link : ndarray
+        The correlation of the fill's error with its error on the date before.
+    """
+
+    mean: np.ndarray
+    variance: np.ndarray
+    fill: np.ndarray
+    fill_variance: np.ndarray
+    link: np.ndarray
+
+
+class _Band:
+    """One band's prediction of each cell from its other dates."""
+
+    def __init__(self, share: np.ndarray, mass: np.ndarray, covariance: DateCovariance) -> None:
+        self.share, self.mass, self.covariance = share, mass, covariance
+        self._odds = (1 - share) / (share + 1e-4)
+        self._stretch = 1 + _DOUBT * (1 - share) / (share + 0.1)
+        self._first = True
+
+    def update(self, expected: np.ndarray, news: np.ndarray, days: np.ndarray, last: bool) -> None:
+        """Predict again, from the band of the backgrounds and of what the dates' values add."""
+        z = expected + news
+        square = (self.mass @ (z * z * self.share)).sum() / (self.mass @ self.share).sum()
+        unit = np.sqrt(np.maximum(square, np.float32(1e-12)))
+        if self._first:
+            noise = _FIRST_DOUBT * self._odds + JITTER
+        else:
+            # A partly seen cell moved only part of the way from what other dates expected. Undoing
+            # that keeps a date's values from coming back to it through its neighbours' fills.
+            z = expected + news * self._stretch
+            noise = self.variance * self._odds * (_DOUBT / unit**2) + JITTER
+        z /= unit
+        solved = solve(self.covariance.fit(z, noise, self.mass, days, last), z, noise)
+        total = 1 / solved.diagonal
+        variance = np.maximum(total - noise, 0) + JITTER
+        self.mean: np.ndarray = (z - solved.product * total) * unit
+        self.variance: np.ndarray = variance * unit**2
+        self._first = False
+        if last:
+            # The posterior's covariance is N - N A N, so its correlations follow from A's.
+            reach = np.sqrt(noise * total / variance)
+            self.link = (-solved.previous * reach * np.roll(reach, 1, 1)).clip(-1, 1)
+
+
+def _lasting(pyramid: Pyramid, y: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Return each site's mean over the dates, less the smooth weather of the dates that saw it."""
+    first, second = pyramid.steps[:2]
+    share, count = second.down @ (first.down @ seen), seen.sum(1, keepdims=True)
+    lasting = np.zeros_like(count)
+    for _ in range(_LASTING_ROUNDS):
+        coarse = second.down @ (first.down @ ((y - lasting) * seen)) / np.maximum(share, 1e-12)
+        weather = first.up @ (second.up @ pyramid.fill(coarse, share.clip(0, 1), 2))
+        lasting = ((y - weather) * seen).sum(1, keepdims=True) / count
+    return lasting
+
+
+def _date_factors(surprise: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    overall = np.maximum(surprise.sum() / seen.sum(), np.float32(1e-6))
+    factors = (surprise.sum(0) + _DATE_PRIOR * overall) / (seen.sum(0) + _DATE_PRIOR)
+    return np.where(seen.any(0), factors, np.maximum(factors.mean(), 1))
+
+
+def _site_factors(pyramid: Pyramid, surprise: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Return how much more than its date's usual each site has erred on the other dates."""
+    relative = np.minimum(surprise / _date_factors(surprise, seen), _LARGEST_SURPRISE)
+    sums, counts = pyramid.near_sum(relative), pyramid.near_sum(seen)
+    others = [(part.sum(1, keepdims=True) + _SITE_PRIOR) - part for part in (sums, counts)]
+    return others[0] / others[1]
+
+
+def _fill_errors(pyramid: Pyramid, bands: list[_Band]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the variance that a date's own values leave, and its link to the date before."""
+    # A band is settled by far less than a full view of its cell.
+    left = [band.variance * (1 - band.share) ** _SETTLING for band in bands]
+    shared = [b.link * np.sqrt(v * np.roll(v, 1, 1)) for b, v in zip(bands, left, strict=True)]
+    variance = pyramid.join(left)
+    spread = np.sqrt(variance)
+    return variance, pyramid.join(shared) / np.maximum(spread * np.roll(spread, 1, 1), 1e-30)
+
+
+def tile_background(values: np.ndarray, days: np.ndarray, sites: Sites) -> Background:
+    """Return the backgrounds of (dates, sites) values with NaN gaps. Each site has some value."""
+    centre, unit = np.nanmean(values, dtype=float), np.nanstd(values, dtype=float)
+    unit = unit or 1e-9 * (abs(centre) or 1.0)
+    y = np.ascontiguousarray(((values - centre) / unit).T, np.float32)
+    seen = np.isfinite(y).astype(np.float32)
+    y[seen == 0] = 0
+    informed, pyramid = seen.any(0), Pyramid(sites)
+    shapes = lag_shapes(days, informed)
+    mean = np.repeat(_lasting(pyramid, y, seen), len(days), 1)
+    rest = pyramid.fill(y - mean, seen)
+    bands: list[_Band] = []
+    shares = pyramid.means(seen)
+    for turn in range(_ROUNDS):
+        for level, parts in enumerate(zip(pyramid.split(mean), pyramid.split(rest), strict=True)):
+            if turn == 0:
+                covariance = DateCovariance(
+                    shapes, informed, bands[-1].covariance if level else None
+                )
+                bands.append(_Band(shares[level].clip(0, 1), pyramid.mass[level], covariance))
+            bands[level].update(*parts, days, last=turn == _ROUNDS - 1)
+        mean = pyramid.join([band.mean for band in bands])
+        variance = pyramid.join([band.variance for band in bands])
+        residual = (y - mean) * seen
+        by_site = _site_factors(pyramid, residual**2 / variance, seen)
+        variance *= by_site
+        scale = rest_scale(variance)
+        rest = scale * pyramid.fill(residual / scale, seen)
+    by_date = _date_factors(residual**2 / variance, seen)
+    left, link = _fill_errors(pyramid, bands)
+    # A date that is quiet where it is seen may still hide a change that no date saw.
+    left *= by_site * np.maximum(by_date, (1 + by_date) / 2)
+    return Background(
+        (mean * unit + centre).T,
+        (variance * by_date * unit**2).T,
+        ((mean + rest) * unit + centre).T,
+        (left * unit**2).T,
+        link.T,
+    )
+
+
+def rest_scale(variance: np.ndarray) -> np.ndarray:
+    """Return the local size of what a background misses, up to a factor for each date.
+
+    The square root of the sd, because the sd is itself an estimate, and its broad part is shared
+    with places where it is smaller.
+    """
+    return np.sqrt(np.sqrt(variance))
