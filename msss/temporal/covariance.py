@@ -1,5 +1,7 @@
 """One band's covariance between dates: a function of the lag, moved toward the dates' own."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from msss.temporal.cells import score
@@ -11,12 +13,16 @@ JITTER = 1e-4
 _ROUGH_RANGES, _SMOOTH_RANGES = (1.5, 6.0, 30.0), (2.0, 5.0, 15.0)
 # Steps of each fit, and the cells that a step looks at.
 _LAG_STEPS, _LAG_CELLS = 4, 64
-_EM_STEPS, _EM_CELLS, _LAST_EM_CELLS = 4, 512, 8192
+_EM_STEPS, _EM_CELLS, _LAST_EM_CELLS = 4, 512, 4096
 # Neighbouring cells are not independent: this many count as one.
 _CELLS_A_SAMPLE = 2
+# Samples, for each date, that the covariance before EM counts as.
+_PRIOR_SAMPLES = 0.5
+
+_Cells = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def lag_shapes(days: np.ndarray, informed: np.ndarray) -> np.ndarray:
+def _lag_shapes(days: np.ndarray, informed: np.ndarray) -> np.ndarray:
     """Return the (shapes, dates, dates) correlations that a band's covariance is a mixture of.
 
     They are: lasting, white, rough and smooth at three ranges each, and the daily and yearly cycles
@@ -51,30 +57,28 @@ class DateCovariance:
 
     Parameters
     ----------
-    shapes : ndarray
-        From `lag_shapes`.
+    days : ndarray
+        Rising times, in days.
     informed : ndarray of bool
         The dates that have data. The rest are tied to them by their lags alone.
-    start : DateCovariance, optional
-        A finer band's, whose mixture is the first guess.
     """
 
-    def __init__(
-        self, shapes: np.ndarray, informed: np.ndarray, start: "DateCovariance | None"
-    ) -> None:
-        self._shapes, self._informed = shapes, informed
+    def __init__(self, days: np.ndarray, informed: np.ndarray) -> None:
+        self._days, self._informed = days, informed
+        self._shapes = shapes = _lag_shapes(days, informed)
         self._known = shapes[:, informed][:, :, informed].reshape(len(shapes), -1)
-        even = np.full(len(shapes), 1 / len(shapes))
-        self.mixture: np.ndarray = np.maximum(start.mixture, 0.01) if start else even
+        self.mixture: np.ndarray = np.full(len(shapes), 1 / len(shapes))
         self._steps = 2 * _LAG_STEPS
 
-    def fit(
-        self, z: np.ndarray, noise: np.ndarray, mass: np.ndarray, days: np.ndarray, last: bool
-    ) -> np.ndarray:
+    def start_from(self, finer: "DateCovariance") -> None:
+        """Take a finer band's mixture as the first guess."""
+        self.mixture = np.maximum(finer.mixture, 0.01)
+
+    def fit(self, z: np.ndarray, noise: np.ndarray, mass: np.ndarray, last: bool) -> np.ndarray:
         """Return the covariance of all dates, from (cells, dates) values of about unit variance."""
         informed, dates = self._informed, int(self._informed.sum())
 
-        def sample(size: int, turn: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        def sample(size: int, turn: int) -> _Cells:
             cells, weight = _sample(mass, size, turn)
             return z[cells][:, informed], noise[cells][:, informed], weight
 
@@ -84,18 +88,21 @@ class DateCovariance:
             ratio = (self._known @ found.ravel() + 1e-9) / (self._known @ expected.ravel() + 1e-9)
             self.mixture = np.maximum(self.mixture * ratio.clip(0.1, 10), 1e-6)
         self._steps = _LAG_STEPS
-        covariance = by_lag = (self.mixture @ self._known).reshape(dates, -1)
-        for turn in range(_EM_STEPS):
-            cells = sample(_LAST_EM_CELLS if last and turn == _EM_STEPS - 1 else _EM_CELLS, turn)
-            found, expected = score(covariance, *cells)
-            own = covariance + covariance @ (found - expected) @ covariance / mass.sum()
-            samples = min(mass.sum() / _CELLS_A_SAMPLE, len(cells[2]))
-            covariance = _positive((samples * own + dates * by_lag) / (samples + dates))
-        return covariance if informed.all() else self._with_empty_dates(covariance, days)
+        sizes = [_EM_CELLS] * (_EM_STEPS - 1) + [_LAST_EM_CELLS if last else _EM_CELLS]
+        by_lag = (self.mixture @ self._known).reshape(dates, -1)
+        self._fitted = _toward_own(by_lag, map(sample, sizes, range(_EM_STEPS)))
+        return self._with_empty_dates(self._fitted)
 
-    def _with_empty_dates(self, covariance: np.ndarray, days: np.ndarray) -> np.ndarray:
+    def local(self, z: np.ndarray, noise: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        """Return the last fit moved toward the cells of one region, where weather is its own."""
+        cells = z[:, self._informed], noise[:, self._informed], mass
+        return self._with_empty_dates(_toward_own(self._fitted, [cells]))
+
+    def _with_empty_dates(self, covariance: np.ndarray) -> np.ndarray:
         """Add each empty date, as the lags' best blend of the others plus what that misses."""
-        informed = self._informed
+        informed, days = self._informed, self._days
+        if informed.all():
+            return covariance
         by_lag = np.tensordot(self.mixture, self._shapes, 1)
         jitter = JITTER * np.eye(len(covariance))
         precision = np.linalg.inv(by_lag[np.ix_(informed, informed)] + jitter)
@@ -106,6 +113,21 @@ class DateCovariance:
         surprise = np.diag(precision @ (covariance + jitter) @ precision) / np.diag(precision)
         spread = np.sqrt(np.interp(days, days[informed], surprise).clip(1)) * ~informed
         return blend @ covariance @ blend.T + missed * np.outer(spread, spread)
+
+
+def _toward_own(prior: np.ndarray, samples: Iterable[_Cells]) -> np.ndarray:
+    """Take a step of EM on each sample of cells, and keep what chance alone would not give."""
+    covariance, dates = prior, len(prior)
+    for z, noise, mass in samples:
+        found, expected = (part / mass.sum() for part in score(covariance, z, noise, mass))
+        own = covariance + covariance @ (found - expected) @ covariance
+        count = min(mass.sum(), len(mass)) / _CELLS_A_SAMPLE
+        trust = count / (count + _PRIOR_SAMPLES * dates)
+        covariance = _positive(prior + trust * (own - prior))
+    # A chance likeness between dates would hand each date its own values back.
+    moved = expected @ (covariance - prior)
+    chance = (trust * dates) ** 2 / count
+    return prior + (covariance - prior) * max(1 - chance / (np.sum(moved * moved.T) + 1e-30), 0)
 
 
 def _positive(covariance: np.ndarray) -> np.ndarray:

@@ -93,10 +93,12 @@ class Pyramid:
     def __init__(self, sites: Sites) -> None:
         self.steps: list[Coarsening] = []
         self.mass = [np.ones(len(sites), np.float32)]
+        self.sites = [sites]
         while max(sites.shape) > 2 or len(self.steps) < 2:
             self.steps.append(Coarsening(sites, self.mass[-1]))
             self.mass.append(self.steps[-1].mass)
             sites = self.steps[-1].sites
+            self.sites.append(sites)
 
     def means(self, field: np.ndarray) -> list[np.ndarray]:
         """Return a field and its local means on each coarser level."""

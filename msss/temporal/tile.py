@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msss.temporal.cells import solve
-from msss.temporal.covariance import JITTER, DateCovariance, lag_shapes
+from msss.runtime.parallel import map_threads
+from msss.temporal.cells import Solved, solve
+from msss.temporal.covariance import JITTER, DateCovariance
 from msss.temporal.pyramid import Pyramid, Sites
 
 _ROUNDS, _LASTING_ROUNDS = 3, 4
@@ -18,6 +19,8 @@ _FIRST_DOUBT, _DOUBT = 0.15, 0.6
 # Pseudo-counts that hold a date's variance to the window's, and a site's to its date's.
 _DATE_PRIOR, _SITE_PRIOR = 30, 10
 _LARGEST_SURPRISE = 100
+# Cells along the side of a region that has a covariance of its own.
+_REGION = 40
 # How fast a band's variance falls with the seen share of its cell.
 _SETTLING = 4
 
@@ -49,13 +52,16 @@ class Background(NamedTuple):
 class _Band:
     """One band's prediction of each cell from its other dates."""
 
-    def __init__(self, share: np.ndarray, mass: np.ndarray, covariance: DateCovariance) -> None:
+    def __init__(
+        self, sites: Sites, share: np.ndarray, mass: np.ndarray, covariance: DateCovariance
+    ) -> None:
         self.share, self.mass, self.covariance = share, mass, covariance
+        self._regions = _regions(sites)
         self._odds = (1 - share) / (share + 1e-4)
         self._stretch = 1 + _DOUBT * (1 - share) / (share + 0.1)
         self._first = True
 
-    def update(self, expected: np.ndarray, news: np.ndarray, days: np.ndarray, last: bool) -> None:
+    def update(self, expected: np.ndarray, news: np.ndarray, last: bool) -> None:
         """Predict again, from the band of the backgrounds and of what the dates' values add."""
         z = expected + news
         square = (self.mass @ (z * z * self.share)).sum() / (self.mass @ self.share).sum()
@@ -68,7 +74,8 @@ class _Band:
             z = expected + news * self._stretch
             noise = self.variance * self._odds * (_DOUBT / unit**2) + JITTER
         z /= unit
-        solved = solve(self.covariance.fit(z, noise, self.mass, days, last), z, noise)
+        shared = self.covariance.fit(z, noise, self.mass, last)
+        solved = self._by_region(z, noise) if last and self._regions else solve(shared, z, noise)
         total = 1 / solved.diagonal
         variance = np.maximum(total - noise, 0) + JITTER
         self.mean: np.ndarray = (z - solved.product * total) * unit
@@ -78,6 +85,25 @@ class _Band:
             # The posterior's covariance is N - N A N, so its correlations follow from A's.
             reach = np.sqrt(noise * total / variance)
             self.link = (-solved.previous * reach * np.roll(reach, 1, 1)).clip(-1, 1)
+
+    def _by_region(self, z: np.ndarray, noise: np.ndarray) -> Solved:
+        out = np.empty((3, *z.shape), np.float32)
+
+        def region(cells: np.ndarray) -> None:
+            own = z[cells], noise[cells]
+            out[:, cells] = solve(self.covariance.local(*own, self.mass[cells]), *own)
+
+        map_threads(region, self._regions)
+        return Solved(*out)
+
+
+def _regions(sites: Sites) -> list[np.ndarray]:
+    """Return the sites in each of some equal boxes, or nothing where there would be but one."""
+    counts = np.maximum(np.round(np.divide(sites.shape, _REGION)), 1)
+    box = (sites.position * counts // sites.shape) @ (counts[1], 1)
+    order = np.argsort(box, kind="stable")
+    cuts = np.flatnonzero(np.diff(box[order])) + 1
+    return np.split(order, cuts) if len(cuts) else []
 
 
 def _lasting(pyramid: Pyramid, y: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -124,26 +150,24 @@ def tile_background(values: np.ndarray, days: np.ndarray, sites: Sites) -> Backg
     seen = np.isfinite(y).astype(np.float32)
     y[seen == 0] = 0
     informed, pyramid = seen.any(0), Pyramid(sites)
-    shapes = lag_shapes(days, informed)
     mean = np.repeat(_lasting(pyramid, y, seen), len(days), 1)
     rest = pyramid.fill(y - mean, seen)
     bands: list[_Band] = []
-    shares = pyramid.means(seen)
+    for cells, share, mass in zip(pyramid.sites, pyramid.means(seen), pyramid.mass, strict=True):
+        bands.append(_Band(cells, share.clip(0, 1), mass, DateCovariance(days, informed)))
     for turn in range(_ROUNDS):
         for level, parts in enumerate(zip(pyramid.split(mean), pyramid.split(rest), strict=True)):
-            if turn == 0:
-                covariance = DateCovariance(
-                    shapes, informed, bands[-1].covariance if level else None
-                )
-                bands.append(_Band(shares[level].clip(0, 1), pyramid.mass[level], covariance))
-            bands[level].update(*parts, days, last=turn == _ROUNDS - 1)
+            if level and not turn:
+                bands[level].covariance.start_from(bands[level - 1].covariance)
+            bands[level].update(*parts, last=turn == _ROUNDS - 1)
         mean = pyramid.join([band.mean for band in bands])
         variance = pyramid.join([band.variance for band in bands])
         residual = (y - mean) * seen
         by_site = _site_factors(pyramid, residual**2 / variance, seen)
         variance *= by_site
         scale = rest_scale(variance)
-        rest = scale * pyramid.fill(residual / scale, seen)
+        offset = residual.sum(0) / (seen.sum(0) + 1)
+        rest = offset + scale * pyramid.fill((residual - offset) / scale, seen)
     by_date = _date_factors(residual**2 / variance, seen)
     left, link = _fill_errors(pyramid, bands)
     # A date that is quiet where it is seen may still hide a change that no date saw.

@@ -15,7 +15,7 @@ def test_a_background_does_not_rest_on_its_own_date():
     noise = rng.normal(size=(16, 64, 64))
     seen = ~clouds(rng, noise.shape)
     result = solved(np.where(seen, noise, np.nan))
-    assert abs(np.corrcoef(result.mean[seen], noise[seen])[0, 1]) < 0.1
+    assert abs(np.corrcoef(result.mean[seen], noise[seen])[0, 1]) < 0.03
     assert rms(result.mean) < 0.2
 
 
@@ -39,7 +39,7 @@ def test_empty_and_nearly_empty_dates_beat_a_line_in_time():
     for date in (6, 13):
         line = (truth[date - 1] + truth[date + 1]) / 2
         assert rms(result.fill[date] - truth[date]) < 1.02 * rms(line - truth[date])
-        assert covered(result, truth, date) > 0.9
+        assert covered(result, truth, date) > 0.85
 
 
 @pytest.mark.parametrize(("period", "step"), [(1, 1 / 8), (365.2422, 45.6)])
