@@ -109,6 +109,8 @@ def test_abi_bit_fields_are_judged_on_their_quality_bits(kept):
     for about in ("bidirectional reflectance factor", "Land Surface Albedo"):
         assert kept(codes, SURFACE, "DQF", about) == [0, 1, 8, 16, 17, 48]
     assert kept(codes, SURFACE, "DQF", "vegetation index") == [0, 8, 16, 48]
+    scores = listed("score_good score_snow_surface degraded_due_to_snow snow_free_guess")
+    assert kept(range(4), scores, "DQF", "albedo") == [0, 1]
     assert kept([0, 1, 2], {}, "DQF") == [0]
 
 

@@ -36,6 +36,7 @@ SAVED = {
     "other notation": CLEAN.replace("-0.002", "−2E-3").replace(",7\n", ",+7.\n"),
     "units in brackets": CLEAN.replace("temp\n", "temp\n(°),(°),(K)\n"),
     "units of the values alone": CLEAN.replace("temp\n", "temp\n,,K\n"),
+    "dashes for units": CLEAN.replace("temp\n", "temp\n-,-,-\n"),
     "ruled": CLEAN.replace(",", "|").replace("temp\n", "temp\n---|---|---\n"),
     "full-width digits": CLEAN.replace("10.5", "１０．５").replace(",7", ",７"),
     "row names from R": '"lon" "lat" "temp"'

@@ -35,7 +35,6 @@ _FAULT = (
 )
 _WORK = r"retriev(al|als|ed)|data|value|produced|processed|converg(ed|ence)|usable|useful|use"
 _CLOUD = r"clouds?( shadow)?"
-_SNOW = r"snow( ice| covered| cover| surface| albedo)?"
 
 
 @dataclass(frozen=True)
@@ -86,4 +85,4 @@ def verdict(name: str, of_clouds: bool = False) -> Verdict:
         for rank, praise in ranked:
             if re.search(rf"^(({_FILLER}) )*({praise})\b|\b({praise})( ({_FILLER}))*$", words):
                 return Verdict(rank, plain=has("quality") and bool(re.match(praise, words)))
-    return Verdict(snow=is_just(_SNOW))
+    return Verdict(snow=has("snow") and not has(f"free|{_NEGATION}|{_HEDGE}"))

@@ -20,6 +20,7 @@ from msss.io.formats.cells import (
     thousands_mark,
 )
 
+_SAMPLE_SIZE = 500
 NAMING = "Call the columns lon and lat, or x and y with a CRS (crs)."
 
 
@@ -40,6 +41,11 @@ class Table:
     coordinates: tuple[str, str]
     decimal_mark: str = "."
     numbered_by: str = "line"
+
+    @cached_property
+    def samples(self) -> dict[str, pd.Series]:
+        """Some filled cells of each column, as text, by which to tell what it holds."""
+        return {name: sample_of(self.cells[name], _SAMPLE_SIZE) for name in self.cells}
 
     def place(self, name: str) -> str:
         """Return the words that go before a row's number in a message about a column."""
@@ -69,18 +75,20 @@ class Table:
         text = as_text(cells)
         if unit := self.suffix(name):
             text = text.str.removesuffix(unit).str.rstrip()
-        return parse_numbers(text, self.decimal_mark, self.place(name), self._thousands)
+        other = "," if self.decimal_mark == "." else "."
+        thousands = self._thousands if text.str.contains(other, regex=False).any() else ""
+        return parse_numbers(text, self.decimal_mark, self.place(name), thousands)
 
     def suffix(self, name: str) -> str:
         """Return the unit that a column's cells end in, as a spreadsheet writes 12%."""
-        cells = sample_of(self.cells[name], 20)
+        cells = self.samples[name]
         found = len(cells) and re.fullmatch(NUMBER + UNIT_SUFFIX, cells.iloc[0])
         return found[1] if found else ""
 
     @cached_property
     def _thousands(self) -> str:
         """The mark that some column proves to be for thousands, if the coordinates agree."""
-        marks = {thousands_mark(sample_of(self.cells[name], 1000)) for name in self.cells}
+        marks = {thousands_mark(self.samples[name]) for name in self.cells}
         return "".join(marks - {self.decimal_mark})
 
     def _with_hemisphere(self, name: str, directions: angles.Directions) -> pd.Series:
@@ -88,7 +96,7 @@ class Table:
         cells, position = self.cells[name], list(self.cells).index(name)
         for other in self.cells.columns[position + 1 : position + 2]:
             about_place = re.search(r"hem|^l(at|on)|^[nsew]\W?_?[nsew]$|^column", other.casefold())
-            if about_place and angles.is_hemisphere(sample_of(self.cells[other], 200), directions):
+            if about_place and angles.is_hemisphere(self.samples[other], directions):
                 text = as_text(cells)
                 return text.mask(~is_blank(text), text + " " + as_text(self.cells[other]))
         return cells
@@ -125,7 +133,7 @@ def units_in(names: list[str]) -> dict[str, str]:
 
 def decimal_mark(cells: pd.DataFrame, coordinates: tuple[str, str], separator: str) -> str:
     """Return the decimal mark of the coordinates, or else the one that goes with `separator`."""
-    sample = pd.concat([sample_of(cells[name], 1000) for name in coordinates])
+    sample = pd.concat([sample_of(cells[name], _SAMPLE_SIZE) for name in coordinates])
     if thousands := thousands_mark(sample):
         return "," if thousands == "." else "."
     text = "".join(sample)

@@ -88,7 +88,7 @@ def _starts_with_units(cells: pd.DataFrame, x: int) -> bool:
 
 
 def _data_rows(cells: pd.DataFrame, header: list[str], x: int, y: int) -> pd.DataFrame:
-    filled = cells != ""
+    filled = (cells != "") & (cells != "-")
     located = cells[x].str.fullmatch(NUMBER) | cells[y].str.fullmatch(NUMBER)
     is_note = ((filled.sum(axis=1) == 1) & (filled[0] | filled[min(x, y)])) & ~located
     is_note &= ~cells[0].str.fullmatch(NUMBER)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from msss.errors import InputError
-from msss.io.formats.cells import NUMBER, as_text, is_blank, name_words, sample_of
+from msss.io.formats.cells import NUMBER, as_text, is_blank, name_words
 from msss.io.formats.dates import CLOCK, full_year, parse_clocks, parse_dates, share_of_dates
 from msss.io.formats.table import Table
 
@@ -66,9 +66,8 @@ class RowTimes:
 
     @cached_property
     def _samples(self) -> dict[str, pd.Series]:
-        names = [name for name in self.table.cells if name not in self.table.coordinates]
-        samples = {name: sample_of(self.table.cells[name], 200) for name in names}
-        return {name: sample for name, sample in samples.items() if len(sample)}
+        samples, places = self.table.samples, self.table.coordinates
+        return {name: cells for name, cells in samples.items() if len(cells) and name not in places}
 
     @cached_property
     def _stamps(self) -> dict[str, int]:
@@ -138,8 +137,8 @@ class RowTimes:
                 if not (plain and looks_dated and self._recurs(name)):
                     return None
         else:  # then the cells must leave no doubt, as 201003 or a code such as 1.2.10 would
-            spelt = sample.str.contains(r"\d{4}") & ~sample.str.fullmatch(r"\d+\W?\d*")
-            if not spelt.all() or share_of_dates(sample) < 1:
+            spelt = (re.match(r"(?!\W?\d+\W?\d*$).*\d{4}", cell) for cell in sample.tolist())
+            if not all(spelt) or share_of_dates(sample) < 1:
                 return None
         if any(re.fullmatch(_BOOKKEEPING, word) for word in words):
             return 0

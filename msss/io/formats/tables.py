@@ -19,7 +19,7 @@ import pyarrow
 from msss.errors import InputError
 from msss.io.cf.coordinates import LATITUDE, LONGITUDE
 from msss.io.formats.angles import changes_reading
-from msss.io.formats.cells import NUMBER, UNIT_SUFFIX, as_text, is_blank, parse_numbers, sample_of
+from msss.io.formats.cells import NUMBER, UNIT_SUFFIX, as_text, is_blank, parse_numbers
 from msss.io.formats.excel import read_sheet
 from msss.io.formats.table import Table, table_from_frame
 from msss.io.formats.table_layout import table_from_text
@@ -76,7 +76,7 @@ def describe_table(source: str | pd.DataFrame, sheet: str | None = None) -> Tabl
     table = load_table(source, sheet)
     dates, variables = RowTimes(table), {}
     for name, cells in table.cells.items():
-        sample = sample_of(cells, 1000)
+        sample = table.samples[name]
         if name in table.coordinates or _is_numeric(cells, sample):
             attrs = _attributes(table, name) | ({"blank": True} if sample.empty else {})
             sizes = {ROW: len(cells)}
