@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import expit
+from scipy.special import chdtrc, expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score, d2_tweedie_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
@@ -25,7 +25,7 @@ from msss.selection import inputs
 from msss.selection.base import Selector, describe
 from msss.selection.diagnostics import frequency_errors, r_hat_and_ess
 from msss.selection.gibbs import Sampler
-from msss.selection.glm_target import make_problem
+from msss.selection.glm_target import Problem, make_problem, poisson_dispersion
 from msss.selection.imaginary import make_reference
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ _FIRST_DRAWS, _MOST_DRAWS = 1000, 32_000
 _TARGET_ERROR = 0.004
 _LARGEST_R_HAT, _SMALLEST_ESS = 1.05, 400
 _PREDICTION_DRAWS = 4000
+# Counts are overdispersed if their variance is over so many means, and chance is this unlikely.
+_LARGEST_DISPERSION, _CHANCE = 1.5, 0.001
 
 
 class GLMSelector(Selector):
@@ -81,6 +83,8 @@ class GLMSelector(Selector):
         "intercept", "coef", "included" and, if random, "delta", shaped (chain, draw[, column]).
     r_hat_, ess_ : dict
         R-hat and effective sample size, with the keys of `draws_`.
+    dispersion_ : float
+        For counts, their variance over their mean under the best model. The family assumes 1.
     converged_ : bool
         Whether every R-hat is at most 1.05 and every effective sample size at least 400.
     """
@@ -143,6 +147,8 @@ class GLMSelector(Selector):
         ]
         if not self.converged_:
             warnings.warn(self._mixing(), ConvergenceWarning, stacklevel=3)
+        if self._poisson:
+            self._check_dispersion(problem, response)
         if self._poisson and self._prior == "dr-pep":
             self._warn_of_inflation(data, response)
         return self
@@ -303,6 +309,19 @@ class GLMSelector(Selector):
         if self.converged_:
             return f"The chains have mixed: {figures}"
         return f"The chains have not mixed: {figures}. Raise n_draws before using the results."
+
+    def _check_dispersion(self, problem: Problem, y: np.ndarray) -> None:
+        self.dispersion_, freedom = poisson_dispersion(problem, self.best_model_, y)
+        self._method.append(f"Dispersion (variance / mean): {self.dispersion_:.3g}")
+        chance = chdtrc(freedom, freedom * self.dispersion_)
+        if self.dispersion_ > _LARGEST_DISPERSION and chance < _CHANCE:
+            message = (
+                f"The Poisson family does not hold: the counts' variance is {self.dispersion_:.3g} "
+                "times their mean. Inclusion probabilities are too high and intervals too narrow. "
+                "Use LinearSelector on the square roots or log1p of the counts."
+            )
+            self._method.append(message)
+            warnings.warn(message, UserWarning, stacklevel=4)
 
     def _warn_of_inflation(self, X: np.ndarray, y: np.ndarray) -> None:
         fitted = np.exp(self.intercept_ + X @ self.coef_).mean()

@@ -192,3 +192,19 @@ class RoundingSelector(GLMSelector):
 @pytest.mark.parametrize("estimator", [GLMSelector(), RoundingSelector("poisson")])
 def test_scikit_learn_conventions(estimator):
     check_estimator(estimator.set_params(n_chains=1, n_draws=30, n_warmup=10), on_skip=None)
+
+
+def test_overdispersed_counts_are_reported():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    selector = GLMSelector(family="poisson", n_draws=400, random_state=0)
+    with pytest.warns(UserWarning) as said:
+        selector.fit(X, rng.negative_binomial(1, 1 / 31, 200))
+    (warning,) = [w for w in said if "Poisson family does not hold" in str(w.message)]
+    assert warning.filename == __file__
+    assert selector.dispersion_ == pytest.approx(31, rel=0.3)
+    assert "does not hold" in selector.summary()
+
+    selector.fit(X, rng.poisson(np.exp(2 + X[:, 0])))
+    assert selector.dispersion_ == pytest.approx(1, abs=0.25)
+    assert "Dispersion" in selector.summary() and "does not hold" not in selector.summary()
