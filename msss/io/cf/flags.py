@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msss.io.cf.verdicts import name_words
+from msss.io.cf.verdicts import as_phrase
 from msss.io.variables import Catalog, Variable
 
 ALL_BITS = -1
@@ -105,4 +105,4 @@ def _codes(flag: Variable, attribute: str) -> list[int]:
 
 
 def _about(flag: Variable) -> str:
-    return name_words(f"{flag.base_name} {flag.text('standard_name')} {flag.text('long_name')}")
+    return as_phrase(f"{flag.base_name} {flag.text('standard_name')} {flag.text('long_name')}")

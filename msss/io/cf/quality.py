@@ -18,7 +18,7 @@ from msss.io.cf.flags import (
     meanings,
     states,
 )
-from msss.io.cf.verdicts import Verdict, name_words, verdict
+from msss.io.cf.verdicts import Verdict, as_phrase, verdict
 from msss.io.slices import ChoiceNeededError
 from msss.io.variables import Catalog, Variable
 
@@ -140,8 +140,8 @@ def _matching(flag: Variable, name: str) -> list[State]:
     """Return the state with a given value, or the one whose name starts with given words."""
     if re.fullmatch(r"-?\d{1,18}", name):
         return [State(name, ALL_BITS, int(name))]
-    start = f"{name_words(name)} "
-    found = [state for state in states(flag) if f"{name_words(state.name)} ".startswith(start)]
+    start = f"{as_phrase(name)} "
+    found = [state for state in states(flag) if f"{as_phrase(state.name)} ".startswith(start)]
     if len(found) > 1:
         names = ", ".join(state.name for state in found)
         raise InputError(f"The quality flag {name!r} could be any of {names}. Give a whole name.")
@@ -170,7 +170,7 @@ def _best(flag: Variable, variable: Variable) -> list[Condition]:
     its highest praise, any other must have no fault, and one with no verdict is left alone.
     """
     about = f"{variable.base_name} {variable.text('standard_name')} {variable.text('long_name')}"
-    about = name_words(about)
+    about = as_phrase(about)
     of_clouds = bool(re.search(r"\b(cloud|cod|cps)\b(?! (free|cleared|screened))", about))
     # Snow is what an albedo is there to measure. To other products it is an obstacle.
     snow_is_signal = bool(re.search(r"albedo|reflectance|\blsa\b|\bbrf|snow", about))

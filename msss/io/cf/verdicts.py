@@ -47,7 +47,7 @@ class Verdict:
     snow: bool = False
 
 
-def name_words(name: str) -> str:
+def as_phrase(name: str) -> str:
     """Return a name as lower-case words, less any number that it starts with."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).casefold()
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"^\d+[\W_]+(?=\D)", "", spaced)))
@@ -58,7 +58,7 @@ def verdict(name: str, of_clouds: bool = False) -> Verdict:
 
     In a product `of_clouds`, a cloudy or clear sky is no verdict.
     """
-    words = name_words(name)
+    words = as_phrase(name)
     if of_clouds:
         words = re.sub(r"\b(cloudy?|clouds|clear)\b", "weather", words)
 
