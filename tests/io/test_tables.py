@@ -212,3 +212,11 @@ def test_columns_of_other_objects_do_no_harm(tmp_path):
     assert list(table.variables) == ["lon", "lat"]
     write_table(tmp_path / "out.csv", table.table, {})
     assert list(pd.read_csv(tmp_path / "out.csv")) == list(frame)
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
+def test_thousands_survive_writing(tmp_path, out):
+    table = load_table(str(save(tmp_path, "lon (°W);lat;a;b\n1,5;2;1.408;1.234,5\n")))
+    write_table(tmp_path / out, table, {})
+    columns = describe_table(str(tmp_path / out)).variables.values()
+    assert [column.values()[0] for column in columns] == [-1.5, 2, 1408, 1234.5]

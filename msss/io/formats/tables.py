@@ -144,8 +144,13 @@ def _as_numbers_if_lossless(table: Table, name: str) -> pd.Series:
     cells = table.cells[name]
     if not pd.api.types.is_string_dtype(cells) or cells.str.fullmatch(r"0\d+|\d{16,}").any():
         return cells  # codes such as 00123 are not numbers
+    if table.suffix(name):
+        return cells
     try:
-        numbers = parse_numbers(as_text(cells), table.decimal_mark, name)
+        if table.directions(name):  # as written, since the header may still say west
+            numbers = parse_numbers(as_text(cells), table.decimal_mark, name)
+        else:
+            numbers = table.numbers(name)
     except InputError:
         return cells
     return pd.Series(numbers, cells.index).convert_dtypes()
