@@ -139,13 +139,15 @@ def open_steps(
     indexes = [levels | ({axis.dim: step} if axis.dim else {}) for step in steps]
     grid = replace(grid, index=indexes[0])
     moves = grid.places is not None and axis.dim in (*grid.places.x.dims, *grid.places.y.dims)
-    first = Field(catalog, chosen, grid, {}, None, words, missing, axis.calendar, axis.dim)
+    is_dated = bool(times) and "T" in times[0]
+    calendar = axis.calendar if is_dated else "standard"
+    first = Field(catalog, chosen, grid, {}, None, words, missing, calendar, axis.dim)
     return [
         replace(
             first,
             grid=replace(grid, index=index) if moves else grid,
             index=index,
-            time=times[step] if times and "T" in times[step] else None,
+            time=times[step] if is_dated else None,
         )
         for step, index in zip(steps, indexes, strict=True)
     ]

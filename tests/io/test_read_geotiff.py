@@ -19,12 +19,15 @@ def path(tmp_path):
     return tmp_path / "scene.tif"
 
 
-@pytest.mark.parametrize("mark", ["nodata", "internal mask", "side mask", "alpha"])
+@pytest.mark.parametrize(
+    "mark", ["nodata", "internal mask", "side mask", "alpha", "alpha of floats"]
+)
 def test_every_kind_of_gap(path, mark):
     values = np.where(GAP, 0, HEIGHTS).astype("u2")
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=mark == "internal mask"):
-        if mark == "alpha":
-            geotiff(path, np.uint16([values, ~GAP * 65535]), alpha="yes")
+        if "alpha" in mark:
+            dtype = "f4" if "floats" in mark else "u2"
+            geotiff(path, np.array([values, ~GAP * 65535], dtype), alpha="yes")
         elif mark == "nodata":
             geotiff(path, values, nodata=0)
         else:

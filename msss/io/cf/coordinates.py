@@ -246,7 +246,7 @@ def _refuse_degrees(label: str, pair: Pair, crs: CRS, named_lonlat: bool) -> Non
     if not named_lonlat and (is_length(pair[0]) or is_scan_angle(pair[0]) or not is_fine):
         return
     x, y = (np.abs(sample(coordinate)) for coordinate in pair)
-    if not (np.any(x > 360) or np.any(y > 90)):
+    if np.isfinite(x).any() and not (np.any(x > 360) or np.any(y > 90)):
         remedy = "Leave crs out" if named_lonlat else "If they are, give crs 'EPSG:4326'"
         raise InputError(
             f"{label}: {pair[0].base_name!r} and {pair[1].base_name!r} look like degrees, but the "

@@ -40,7 +40,7 @@ class _Bands:
             window = tuple(map(_span, raster.shape, key[-2:]))
             data = raster.read(numbers, window=window)
             if self.has_mask:
-                data = np.where(raster.read_masks(numbers, window=window) > 0, data, np.nan)
+                data = np.where(_hidden(raster, numbers, window), np.nan, data)
         return data[(..., *(slice(None) if isinstance(part, slice) else 0 for part in key[-2:]))]
 
 
@@ -74,11 +74,12 @@ def describe_geotiff(source: str) -> Catalog:
     Bands of one description form one variable, along time if they have dates.
     """
     label = short_name(source)
-    with _opened(source) as raster:
+    # The warning of a TIFF without places would only precede our own message.
+    with warnings.catch_warnings(action="ignore"), _opened(source) as raster:
         tags, places = raster.tags(), _places(raster)
-        bands = list(_bands(source, raster, tags))
+        bands, alpha = list(_bands(source, raster, tags)), _alpha_band(raster)
     series: dict[str, list[Variable]] = defaultdict(list)
-    for band in bands:
+    for band in (band for band in bands if band.store.numbers != alpha):
         name = band.text("long_name")
         if name in _RESERVED or not name:
             name = "band_1" if "time_coverage_start" in band.attrs else band.name
@@ -107,8 +108,8 @@ def hidden_pixels(source: str, x: np.ndarray, y: np.ndarray) -> np.ndarray | Non
             if not np.all((np.abs(whole - positions) < 1e-3) & (whole >= 0) & (whole < size)):
                 return None
         window = tuple((whole.min(), whole.max() + 1) for whole in (rows, columns))
-        mask = raster.read_masks(1, window=window)
-    return mask[np.ix_(rows - rows.min(), columns - columns.min())] == 0
+        hidden = _hidden(raster, 1, window)
+    return hidden[np.ix_(rows - rows.min(), columns - columns.min())]
 
 
 def _bands(source: str, raster: Any, tags: dict[str, str]) -> Iterator[Variable]:
@@ -120,7 +121,7 @@ def _bands(source: str, raster: Any, tags: dict[str, str]) -> Iterator[Variable]
         raster.scales, raster.offsets, raster.units, strict=True,
     )  # fmt: skip
     for number, dtype, description, colour, nodata, scale, offset, units in properties:
-        if colour.name == "alpha" or "complex" in dtype:
+        if "complex" in dtype:
             continue
         attrs = raster.tags(number)
         date, name = band_date(description or attrs.get("long_name", ""), attrs)
@@ -203,8 +204,28 @@ def _places(raster: Any) -> list[Variable]:
     return places
 
 
+def _alpha_band(raster: Any) -> int | None:
+    """GDAL calls the last of any four bytes alpha, so a band with a name of its own is data."""
+    is_alpha = raster.colorinterp[-1].name == "alpha"
+    return (
+        raster.count
+        if is_alpha and (raster.descriptions[-1] or "alpha").casefold() == "alpha"
+        else None
+    )
+
+
 def _has_mask(raster: Any) -> bool:
-    return any(flag.name in ("per_dataset", "alpha") for flag in raster.mask_flag_enums[0])
+    kinds = {tuple(flag.name for flag in flags) for flags in raster.mask_flag_enums}
+    return bool(
+        _alpha_band(raster) or kinds - {("all_valid",), ("nodata",), ("per_dataset", "alpha")}
+    )
+
+
+def _hidden(raster: Any, numbers: int | list[int], window: tuple) -> np.ndarray:
+    hidden = raster.read_masks(numbers, window=window) == 0
+    if alpha := _alpha_band(raster):  # GDAL's own mask ignores it beside floats, or a nodata tag
+        hidden |= raster.read(alpha, window=window) == 0
+    return hidden
 
 
 def _span(size: int, part: int | slice) -> tuple[int, int]:
@@ -217,11 +238,7 @@ def _opened(source: str) -> Iterator[Any]:
     rasterio = import_extra("rasterio", "geotiff", f"{label} is a TIFF file. Reading it")
     path = local_copy(source)
     try:
-        with warnings.catch_warnings(
-            action="ignore", category=rasterio.errors.NotGeoreferencedWarning
-        ):
-            raster = rasterio.open(path)
-        with raster:
+        with rasterio.open(path) as raster:
             yield raster
     except (OSError, rasterio.errors.RasterioError) as error:
         raise InputError(
