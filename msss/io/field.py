@@ -15,7 +15,7 @@ from msss.errors import InputError, unknown_name
 from msss.io import goes
 from msss.io.cf.coordinates import EASTING, LATITUDE, LONGITUDE, NORTHING, coordinate_pairs, locate
 from msss.io.cf.flags import is_flag
-from msss.io.cf.kinds import refuse_unless_quantity
+from msss.io.cf.kinds import is_measurement, refuse_unless_quantity, special_codes
 from msss.io.cf.no_data import may_hold_code, undeclared_codes
 from msss.io.cf.times import is_clock, time_axis
 from msss.io.formats import Source as Source
@@ -96,6 +96,8 @@ class Field:
 
     def _declared(self, raw: np.ndarray) -> np.ndarray:
         values = self.variable.physical(raw)
+        for code in special_codes(self.variable):
+            values[raw == code] = np.nan
         for code in self.missing:
             values[np.isclose(values, code, rtol=1e-7, atol=0) | (raw == code)] = np.nan
         return values
@@ -211,9 +213,12 @@ def candidate_fields(catalog: Catalog) -> list[Variable]:
         for variable in variables
         if variable.dims
         and variable.base_name not in (*supporting, *variable.dims[: not catalog.is_table])
-        if not is_flag(variable) and not _is_coordinate(variable) and not is_clock(variable)
+        if not _is_coordinate(variable) and not is_clock(variable)
     ]
     located = [variable for variable in fields if _spatial_dims(catalog, variable)]
+    # Flags are listed only where there is nothing else, as in a mask or a map of land cover.
+    fields = [item for item in located or fields if is_measurement(item) or not is_flag(item)]
+    located = (fields or located) if located else []
     if catalog.is_table and located:
         coordinates = [
             item for pair in coordinate_pairs(catalog, located[0]) for item in pair or ()

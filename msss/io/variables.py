@@ -1,6 +1,5 @@
 """The common form of every input: named, packed arrays with CF attributes."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from msss.errors import InputError, unknown_name
+from msss.io.cf.packing import StoredNumbers
 
 Index = Mapping[str, int | slice]
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class Variable(StoredNumbers):
     """An array as stored. `store[key]` yields its raw numbers; `name` includes any group."""
 
     name: str
@@ -37,18 +37,6 @@ class Variable:
         """The path of the group, empty at the root."""
         return self.name.rpartition("/")[0] if self.name.startswith("/") else ""
 
-    def text(self, attribute: str) -> str:
-        """Return an attribute as text, empty if it is absent."""
-        return str(self.attrs.get(attribute, "")).strip()
-
-    def numbers(self, *attributes: str) -> np.ndarray:
-        """Return the numbers in some attributes as floats, even where they were saved as text."""
-        words = [str(item) for name in attributes for item in np.ravel(self.attrs.get(name, []))]
-        try:
-            return np.array(re.sub(r"[,{}\[\]()]", " ", " ".join(words)).split(), dtype=np.float64)
-        except ValueError:
-            return np.empty(0)
-
     def lies_on(self, other: "Variable") -> bool:
         """Tell whether every dimension longer than 1 is also one of `other`'s."""
         return all(size in (1, other.sizes.get(dim)) for dim, size in self.sizes.items())
@@ -59,11 +47,7 @@ class Variable:
             index.get(dim, slice(None)) if size > 1 else slice(None) if dim in dims else 0
             for dim, size in self.sizes.items()
         )
-        data = np.asarray(self.store[key])
-        if self._unsigned and data.dtype.kind == "i":
-            data = data.view(data.dtype.str.replace("i", "u"))
-        elif self._unsigned:  # counts that a library has made floats
-            data = self.as_stored(data)
+        data = self.with_its_sign(np.asarray(self.store[key]))
         present = [dim for dim in self.dims if dim in dims]
         data = data.transpose([present.index(dim) for dim in dims if dim in present])
         return data[tuple(slice(None) if dim in present else None for dim in dims)]
@@ -71,67 +55,6 @@ class Variable:
     def values(self, index: Index | None = None, dims: Sequence[str] | None = None) -> np.ndarray:
         """Read physical values as float64, with NaN where they are missing or invalid."""
         return self.physical(self.raw(index or {}, self.dims if dims is None else dims))
-
-    def physical(self, raw: np.ndarray) -> np.ndarray:
-        """Unpack raw numbers and blank those that are missing or invalid."""
-        return np.where(self.is_missing(raw) | self.is_invalid(raw), np.nan, self.unpack(raw))
-
-    def is_missing(self, raw: np.ndarray) -> np.ndarray:
-        """Mark fill values, NaN and infinity."""
-        missing = ~np.isfinite(raw)
-        for marker in self.as_stored(self.numbers("_FillValue", "missing_value")):
-            missing |= raw == marker
-        return missing
-
-    def is_invalid(self, raw: np.ndarray) -> np.ndarray:
-        """Mark numbers outside the declared valid range."""
-        low, high = self.valid_range()
-        return (raw < low) | (raw > high)
-
-    def unpack(self, raw: np.ndarray) -> np.ndarray:
-        """Apply the scale and offset in float64."""
-        scale, offset = self.packing()
-        values = np.asarray(raw, dtype=np.float64)
-        # A float32 scale of 1/254 must turn 254 into exactly 1, and 127 into exactly 0.5.
-        divisor = np.rint(1 / scale)
-        return (values / divisor if abs(divisor * scale - 1) < 1e-7 else values * scale) + offset
-
-    def packing(self) -> tuple[float, float]:
-        """Return the scale and offset as the decimals that their author wrote."""
-        scale, offset = self.numbers("scale_factor"), self.numbers("add_offset")
-        return (scale[0] if scale.any() else 1.0), (offset[0] if offset.size else 0.0)
-
-    def valid_range(self) -> tuple[float, float]:
-        """Return the least and greatest valid raw number."""
-        names = ("valid_range", "valid_min", "valid_max")
-        limits = self.numbers("valid_range")
-        if limits.size != 2:
-            low, high = self.numbers("valid_min"), self.numbers("valid_max")
-            limits = np.array([max(low, default=-np.inf), min(high, default=np.inf)])
-        floats = any(np.asarray(self.attrs.get(name, 0)).dtype.kind == "f" for name in names)
-        if floats and self.dtype.kind in "iu":
-            # Against the convention, float limits on packed integers are mostly physical values.
-            # Those far beyond anything that the integers could hold are counts after all.
-            scale, offset = self.packing()
-            counts = np.sort((limits - offset) / scale)
-            if np.all(np.abs(counts[np.isfinite(counts)]) < 2 * 256.0**self.dtype.itemsize):
-                return counts[0] - 0.5, counts[1] + 0.5
-        low, high = self.as_stored(limits)
-        return (low, high) if not low > high else (-np.inf, np.inf)
-
-    def as_stored(self, numbers: np.ndarray) -> np.ndarray:
-        """Express an attribute's numbers as `raw` would: unsigned, or rounded to the float type."""
-        if self.dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                return numbers.astype(self.dtype)
-        turn = 256.0**self.dtype.itemsize
-        if self._unsigned or self.dtype.kind == "u":
-            return np.where((numbers < 0) & (numbers >= -turn / 2), numbers + turn, numbers)
-        return numbers
-
-    @property
-    def _unsigned(self) -> bool:
-        return self.dtype.kind == "i" and self.text("_Unsigned").casefold() == "true"
 
 
 @dataclass(frozen=True, eq=False)

@@ -107,13 +107,25 @@ FLAGS = {"flag_values": [11, 82], "flag_meanings": "water crops"}
     ],
 )
 def test_classes_and_directions(path, values, attrs, reason):
-    field = field_of(lonlat_file(path, values, attrs), "v")
+    field = field_of(lonlat_file(path, values, attrs))
     if reason:
         with pytest.raises(InputError, match=f"'v' holds {reason}"):
             field.require_quantity()
     else:
         field.require_quantity()
         np.testing.assert_array_equal(read(path, "v", quality="all").value, values)
+
+
+def test_the_special_codes_of_a_measurement_are_gaps(path):
+    attrs = {
+        "scale_factor": 0.01,
+        "flag_values": np.uint8([251, 254]),
+        "flag_meanings": "pole land",
+    }
+    assert read(lonlat_file(path, np.uint8([10, 254, 100, 251]), attrs)).value.values.tolist() == [
+        0.1,
+        1,
+    ]
 
 
 def test_a_colour_table_marks_classes_unless_the_values_are_a_ramp(tmp_path):

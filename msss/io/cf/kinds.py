@@ -43,6 +43,25 @@ def refuse_unless_quantity(label: str, variable: Variable, blocks: Iterable[np.n
         )
 
 
+def is_measurement(variable: Variable) -> bool:
+    """Tell by its scale or units that a variable is no set of classes, whatever flags it names."""
+    return variable.packing() != (1, 0) or variable.text("units") in (
+        "%",
+        "percent",
+        "K",
+        "m",
+        "cm",
+        "mm",
+    )
+
+
+def special_codes(variable: Variable) -> np.ndarray:
+    """Return the stored numbers that a measurement names as flags, such as land among sea ice."""
+    return variable.as_stored(
+        variable.numbers("flag_values") if is_measurement(variable) else np.empty(0)
+    )
+
+
 def _full_turn(variable: Variable) -> float | None:
     units = variable.text("units").casefold()
     words = re.sub(r"[\W_]+", " ", f"{variable.base_name} {variable.text('long_name')}").casefold()
@@ -58,7 +77,7 @@ def _full_turn(variable: Variable) -> float | None:
 
 
 def _mark_of_classes(variable: Variable) -> str | None:
-    if variable.packing() != (1, 0):
+    if is_measurement(variable):
         return None
     if "flag_meanings" in variable.attrs:
         names = " ".join(map(str, np.ravel(variable.attrs["flag_meanings"]))).replace(",", " ")

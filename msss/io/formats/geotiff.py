@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from pyproj import CRS
 
 from msss.errors import InputError
 from msss.io.cf.kinds import PALETTE
@@ -15,6 +16,7 @@ from msss.io.cf.times import TimeAxis, clock_of
 from msss.io.extras import import_extra
 from msss.io.formats.bands import band_date, file_date
 from msss.io.sources import local_copy, short_name
+from msss.io.stored import StoredArray
 from msss.io.variables import Catalog, Variable
 
 _PACKING = ("scale_factor", "add_offset")
@@ -32,9 +34,8 @@ class _Bands:
     source: str
     numbers: int | list[int]
     has_mask: bool
-    chunks: dict[str, int]
 
-    def __getitem__(self, key: tuple) -> np.ndarray:
+    def __call__(self, key: tuple) -> np.ndarray:
         numbers = np.asarray(self.numbers)[key[:-2]].tolist()
         with _opened(self.source) as raster:
             window = tuple(map(_span, raster.shape, key[-2:]))
@@ -79,7 +80,7 @@ def describe_geotiff(source: str) -> Catalog:
         tags, places = raster.tags(), _places(raster)
         bands, alpha = list(_bands(source, raster, tags)), _alpha_band(raster)
     series: dict[str, list[Variable]] = defaultdict(list)
-    for band in (band for band in bands if band.store.numbers != alpha):
+    for band in (band for band in bands if band.store.read.numbers != alpha):
         name = band.text("long_name")
         if name in _RESERVED or not name:
             name = "band_1" if "time_coverage_start" in band.attrs else band.name
@@ -141,7 +142,9 @@ def _bands(source: str, raster: Any, tags: dict[str, str]) -> Iterator[Variable]
         shared = {key: tags[key] for key in tags if key in _VARIABLE_TAGS}
         attrs = shared | attrs | {key: item for key, item in stated.items() if item is not None}
         attrs["long_name"] = name
-        store = _Bands(source, number, has_mask, chunks)
+        store = StoredArray(
+            _Bands(source, number, has_mask), raster.shape, np.dtype(dtype).itemsize, chunks
+        )
         yield Variable(f"band_{number}", sizes, np.dtype(dtype), attrs, store)
 
 
@@ -160,7 +163,7 @@ def _stacked(name: str, bands: list[Variable], known: dict[str, Variable]) -> di
     if len(bands) == 1:
         return {name: replace(first, name=name)}
     dates = [band.text("time_coverage_start") for band in bands]
-    numbers = [band.store.numbers for band in bands]
+    numbers = [band.store.read.numbers for band in bands]
     if all(dates) and len(set(dates)) == len(dates):
         axis = clock_of(dates, "time")
     else:
@@ -169,9 +172,12 @@ def _stacked(name: str, bands: list[Variable], known: dict[str, Variable]) -> di
         dim = f"{axis.name}_{numbers[0]}"
         axis = replace(axis, name=dim, sizes={dim: len(bands)})
     attrs = {key: item for key, item in first.attrs.items() if key != "time_coverage_start"}
-    stack = Variable(
-        name, axis.sizes | first.sizes, first.dtype, attrs, replace(first.store, numbers=numbers)
+    sizes, read = axis.sizes | first.sizes, replace(first.store.read, numbers=numbers)
+    # Bands are mostly interleaved, so that reading one inflates them all.
+    store = StoredArray(
+        read, (*sizes.values(),), first.dtype.itemsize, axis.sizes | first.store.chunks
     )
+    stack = Variable(name, sizes, first.dtype, attrs, store)
     if len({band.packing() for band in bands}) > 1:
         attrs = {key: attrs[key] for key in ("long_name", "standard_name", "units") if key in attrs}
         stack = replace(stack, dtype=np.dtype(float), attrs=attrs, store=_Unpacked(bands))
@@ -198,9 +204,8 @@ def _places(raster: Any) -> list[Variable]:
             for dim, axis in zip("xy", (x, y), strict=True)
         ]
     if crs:
-        places.append(
-            Variable("spatial_ref", {}, np.dtype(int), {"crs_wkt": crs.to_wkt()}, np.array(0))
-        )
+        mapping = CRS(crs.to_wkt()).to_cf() | {"crs_wkt": crs.to_wkt()}
+        places.append(Variable("spatial_ref", {}, np.dtype(int), mapping, np.array(0)))
     return places
 
 
