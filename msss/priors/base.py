@@ -13,10 +13,13 @@ from msss.errors import InputError
 from msss.priors import integral
 from msss.priors.options import Named
 from msss.priors.special import log_rising_each
+from msss.runtime.seeds import generator
 
 # Far beyond any ratio of two float64 sums of squares that is not rounding error.
 MAX_LOG_S = 400.0
 _ROUNDING = 1e-6
+
+Parameters = tuple[Any, Any, Any, Any]
 
 
 class Models(NamedTuple):
@@ -90,7 +93,7 @@ class GPrior(Named, ABC):
         random_state: Any = None,
     ) -> np.ndarray:
         """Return independent posterior draws of g, with shape (size, *shape of the models)."""
-        rng = np.random.default_rng(random_state)
+        rng = generator(random_state)
         return self._over_models(
             lambda models: self._sample_g(models, size, rng), 0.0, 0.0, n, q, p, log_s, m
         )
@@ -159,6 +162,15 @@ class GPrior(Named, ABC):
         return values.reshape(values.shape[:-1] + shape)
 
 
+def noise_moments(
+    rss: np.ndarray, null_rss: float, u1: np.ndarray, u2: np.ndarray, freedom: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return E[σ²|y] and E[σ² g/(1+g)|y], from a prior's `u_moments` and `degrees_of_freedom`."""
+    explained = null_rss - rss
+    noise, shrunk_noise = rss + explained * u1, rss * (1 - u1) + explained * (u1 - u2)
+    return noise / (freedom - 2), shrunk_noise / (freedom - 2)
+
+
 def _checked(log_s: np.ndarray) -> np.ndarray:
     low, high = log_s.min(initial=0), log_s.max(initial=0)
     if not (low >= -_ROUNDING and high <= MAX_LOG_S):
@@ -194,7 +206,7 @@ class Mixture(GPrior):
     _family: ClassVar[int] = integral.PEARSON
 
     @abstractmethod
-    def _parameters(self, models: Models) -> tuple[Any, Any, Any, Any]:
+    def _parameters(self, models: Models) -> Parameters:
         """Return a, b, the lower limit and the scale, each a number or one value a model."""
 
     def _table(self, models: Models) -> np.ndarray:

@@ -52,7 +52,7 @@ def calibrate(
             )
         r = optimize.brentq(lambda r: _log_bayes_factor(n, r, log_s), lowest, highest)
     log_odds = _log_bayes_factor(n, r, log_s)
-    return Calibration(r, (log_odds - math.log(n) ** 2) / math.log(10))
+    return Calibration(r, (log_odds - log_split_odds(n, 0.0)) / math.log(10))
 
 
 def false_positive_rate(n: int, r: float, log10_c: float | None = None) -> float:

@@ -9,13 +9,11 @@ from scipy.special import gammainc
 
 from msss.errors import InputError
 from msss.priors import integral
-from msss.priors.base import BoundedBeta, Conjugate, FixedG, Mixture, Models
+from msss.priors.base import BoundedBeta, Conjugate, FixedG, Mixture, Models, Parameters
 
 # Fontana and Sansó's calibration for a false-positive rate of 0.05 at n = 10,000.
 PUBLISHED_R = 0.924
 PUBLISHED_LOG10_C = -36.4
-
-Parameters = tuple[Any, Any, Any, Any]
 
 
 def log_split_odds(n: float, log10_c: float) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from msss.errors import InputError, unknown_name
-from msss.priors.base import FixedG, Mixture, Models
+from msss.priors.base import FixedG, Mixture, Models, Parameters
 from msss.priors.options import check_number
 
 _BASELINES = ("reference", "jeffreys")
@@ -68,7 +68,7 @@ class PEP(Mixture):
             )
         return math.inf if self.n_star == "minimal" else spare
 
-    def _parameters(self, models: Models) -> tuple[Any, Any, Any, Any]:
+    def _parameters(self, models: Models) -> Parameters:
         columns = models.p + models.q
         rows = self._rows(models.n, columns)
         d0, d1 = self._baseline_powers(models.q, columns)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from msss.priors import GPrior, ModelPrior
+from msss.priors.base import noise_moments
 from msss.runtime.parallel import map_threads, one_blas_thread
 from msss.selection import subsets
 from msss.selection.inputs import DEPENDENT
@@ -102,9 +103,7 @@ class LinearPosterior:
         )
         u1, u2 = np.concatenate(u_moments, axis=1)
         residual = self._residual(rss)
-        explained = self._null_rss - residual
-        noise = (residual + explained * u1) / (self.freedom - 2)
-        shrunk_noise = (residual * (1 - u1) + explained * (u1 - u2)) / (self.freedom - 2)
+        noise, shrunk_noise = noise_moments(residual, self._null_rss, u1, u2, self.freedom)
         weights = np.column_stack([probabilities, 1 - u1, (u2 - u1**2).clip(0), shrunk_noise])
 
         # Only the columns that some model holds need sums.

@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 from msss.errors import unknown_name
+from msss.runtime import progress
 from msss.runtime.atomic import atomic_folder
 
 STUDIES = ("calibration", "hinge", "tree-1d", "glm-pep")
@@ -24,7 +25,7 @@ def reproduce(study: str, out: Path, quick: bool = False, seeds: int | None = No
     if study not in STUDIES:
         raise unknown_name("study", study, STUDIES)
     module = import_module(f"msss.studies.{study.replace('-', '_')}")
-    with atomic_folder(out) as staging:
+    with atomic_folder(out) as staging, progress.shown():
         tables = module.run(staging, quick, seeds or (2 if quick else 5))
         (staging / "tables.txt").write_text(tables + "\n", encoding="utf-8")
         written = sorted(path.name for path in staging.iterdir())

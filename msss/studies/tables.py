@@ -1,16 +1,19 @@
 """Running a study's cases, and laying out our results beside the published ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any
 
 import pandas as pd
-from tqdm import tqdm
+
+from msss.runtime import progress
 
 
-def cases(*levels: Iterable[Any]) -> Iterable[Any]:
-    """Return every combination of the levels, with a progress bar on a terminal."""
-    return tqdm(list(product(*levels)), unit="case", disable=None, leave=False)
+def cases(*levels: Iterable[Any]) -> Iterator[Any]:
+    """Yield every combination of the levels, reporting these as steps in place of their fits."""
+    for case in progress.track(list(product(*levels)), "Cases"):
+        with progress.silent():
+            yield case
 
 
 def beside(results: pd.DataFrame, published: pd.DataFrame, formats: dict[str, str]) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg, special
 
+from msss.priors.base import noise_moments
 from msss.runtime import parallel
 from msss.runtime.compiled import kernel
 from msss.trees.posterior import RSS_FLOOR, LogPosterior
@@ -103,10 +104,8 @@ class ModelAverage:
             u1, u2 = score.g_prior.u_moments(
                 n=score.n, q=q, p=self._sizes, log_s=score.log_s(self.rss), m=score.m
             )
-            explained = score.null_rss - self.rss
-            freedom = score.g_prior.degrees_of_freedom(n=score.n, q=q) - 2
-            noise = (self.rss + explained * u1) / freedom
-            shrunk_noise = (self.rss * (1 - u1) + explained * (u1 - u2)) / freedom
+            freedom = score.g_prior.degrees_of_freedom(n=score.n, q=q)
+            noise, shrunk_noise = noise_moments(self.rss, score.null_rss, u1, u2, freedom)
 
         null_root = np.zeros((size, q))
         null_root[:q] = linalg.inv(linalg.cholesky(self._null[0]))
