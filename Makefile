@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint lowest
 
 demo: .venv/installed
 	$(BIN)/msss demo
@@ -13,6 +13,17 @@ lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Run the demo and the tests on the oldest versions that pyproject.toml allows.
+LOWEST := .venv/lowest
+lowest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	rm -rf $(LOWEST)
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--only-binary :all: --requirements pyproject.toml --extra test
+	NUMBA_CACHE_DIR=$(LOWEST)/numba $(LOWEST)/bin/python -m msss demo --out $(LOWEST)/demo
+	NUMBA_CACHE_DIR=$(LOWEST)/numba $(LOWEST)/bin/python -m pytest -q $(TESTS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

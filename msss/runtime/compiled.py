@@ -86,7 +86,8 @@ def _describe(value: Any, package: str, seen: set[FunctionType]) -> Iterator[str
 
 def _globals_used(function: FunctionType, package: str) -> list[Any]:
     """Return the globals that a function names, and those of the modules among them."""
-    names, codes = set(), [function.__code__]
+    names: set[str] = set()
+    codes = [function.__code__]
     for code in codes:
         names.update(code.co_names)
         codes.extend(const for const in code.co_consts if isinstance(const, CodeType))

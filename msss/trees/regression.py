@@ -211,8 +211,8 @@ class Regression:
         )
         vectors[np.flatnonzero(leaves), slots[leaves]] = 1.0
         by_slot, scales = self.inverse.steps(vectors, slots)
-        model = self._members[:size], self.size, self.diagonal, *self.tracked[-2:]
-        unsound = updates.first_unsound(by_slot, scales, leaves, *model)
+        model = self._members[:size], self.size, self.diagonal, self.inverse_gram
+        unsound = updates.first_unsound(by_slot, scales, leaves, *model, self.tracked[-1])
         if unsound >= 0:
             self.slot[entering] = -1
             return unsound
