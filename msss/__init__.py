@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from msss import priors, scores
+    from msss.cli.run import run
     from msss.errors import InputError
     from msss.io import read
-    from msss.io.model_file import load
+    from msss.mapping.fill import fill
+    from msss.mapping.mapper import Mapper
+    from msss.mapping.stored import load
     from msss.model.estimator import MSSS
-    from msss.pipeline.fill import fill
     from msss.selection import GLMSelector, HingeBasis, LinearSelector
 
 __version__ = "0.1.0"
@@ -19,10 +21,12 @@ __all__ = [
     "HingeBasis",
     "InputError",
     "LinearSelector",
+    "Mapper",
     "fill",
     "load",
     "priors",
     "read",
+    "run",
     "scores",
 ]
 
@@ -33,9 +37,11 @@ _HOMES = {
     "HingeBasis": "msss.selection",
     "InputError": "msss.errors",
     "LinearSelector": "msss.selection",
-    "fill": "msss.pipeline.fill",
-    "load": "msss.io.model_file",
+    "Mapper": "msss.mapping.mapper",
+    "fill": "msss.mapping.fill",
+    "load": "msss.mapping.stored",
     "read": "msss.io",
+    "run": "msss.cli.run",
 }
 
 

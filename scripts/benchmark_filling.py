@@ -19,8 +19,8 @@ from measure import data_files, in_new_process, print_table, read_scene, timed
 from scipy.interpolate import RBFInterpolator
 
 import msss
+from msss.mapping import holdout
 from msss.model.predictive import Predictive, Scale
-from msss.pipeline import holdout
 from msss.studies import curve
 
 SCENES = {

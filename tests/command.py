@@ -9,7 +9,7 @@ from msss import cli
 
 def in_process(monkeypatch, capsys):
     """Return a function that runs the command, and gives its status, stdout and stderr."""
-    monkeypatch.setattr(cli.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(cli, "unwind_on_signals", lambda: None)
 
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["msss", *map(str, arguments)])

@@ -12,10 +12,10 @@ import pytest
 import typer
 
 from msss import cli, read
-from msss.config_file import load_config
-from msss.pipeline import demo
+from msss.cli import demo
+from msss.cli.config_file import load_config
+from tests.cli.runs import field
 from tests.command import in_process
-from tests.pipeline.runs import field
 
 ROOT = Path(__file__).parents[1]
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -73,11 +73,7 @@ def test_the_readmes_fill_runs(msss):
 def test_the_readmes_demo_runs(msss, monkeypatch):
     """On one pixel in 1,024, with a coarse grid."""
     run_demo, quick = demo.run_demo, ["models.hyper-g.max_iter=5", "grid.spacing_km=100"]
-    monkeypatch.setattr(
-        demo,
-        "run_demo",
-        lambda out, load, progress: run_demo(out, lambda path: load(path, quick), progress, 32),
-    )
+    monkeypatch.setattr(demo, "run_demo", lambda out: run_demo(out, quick, 32))
     status, out, _ = msss(*next(command for command in commands_of(README) if command[0] == "demo"))
     assert status == 0
     assert Path(out.rpartition("Open ")[2].strip()).is_file()

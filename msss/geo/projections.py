@@ -10,12 +10,23 @@ from pyproj import CRS, Transformer
 from pyproj.exceptions import CRSError, ProjError
 
 from msss.errors import InputError
-from msss.geo.sphere import unit_vectors, wrap_longitude
-from msss.runtime.blocks import map_blocks
+from msss.geo.sphere import EARTH_RADIUS_KM, unit_vectors, wrap_longitude
+from msss.runtime.chunks import Chunks
 
 LONLAT = CRS.from_epsg(4326)
+#: The system of an array that does not say where it lies. Its x and y stand for lon and lat.
+NOWHERE = CRS(
+    'ENGCRS["Nowhere",EDATUM["None"],CS[Cartesian,2],AXIS["x",east],AXIS["y",north],'
+    'LENGTHUNIT["metre",1]]'
+)
 CONUS_ALBERS = 5070
 _CONUS_WEST, _CONUS_SOUTH, _CONUS_EAST, _CONUS_NORTH = -126, 23, -65, 51
+
+
+@lru_cache(maxsize=256)
+def crs_named(definition: str) -> CRS:
+    """Return the reference system of a definition that is known to be sound, parsing it once."""
+    return CRS(definition)
 
 
 def get_crs(crs: Any) -> CRS:
@@ -60,6 +71,20 @@ class Projection:
         """Whether the plane is longitude and latitude themselves."""
         return is_lonlat(self.crs)
 
+    @property
+    def units_per_km(self) -> float:
+        """The length of a kilometre in a fitting plane: metres, or degrees of latitude."""
+        return float(np.degrees(1 / EARTH_RADIUS_KM)) if self.is_geographic else 1000.0
+
+    def to_record(self) -> dict[str, Any]:
+        """Return the projection as plain values."""
+        return {"crs": self.crs.srs, "center_lon": self.center_lon}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Projection":
+        """Return the projection of `to_record`."""
+        return cls(crs_named(record["crs"]), record["center_lon"])
+
     def forward(self, lon: ArrayLike, lat: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Return x and y for places in degrees."""
         if self.is_geographic:
@@ -72,12 +97,14 @@ class Projection:
             on_earth = np.abs(y) <= 90
             return np.where(on_earth, wrap_longitude(x), np.nan), np.where(on_earth, y, np.nan)
         lon, lat = self._transform(x, y, "FORWARD")
-        return wrap_longitude(lon), lat
+        return (lon if self.crs.is_engineering else wrap_longitude(lon)), lat
 
     def _transform(
         self, first: ArrayLike, second: ArrayLike, direction: str
     ) -> tuple[np.ndarray, np.ndarray]:
         pair = np.array(np.broadcast_arrays(first, second), dtype=np.float64)
+        if self.crs.srs == NOWHERE.srs:
+            return pair[0], pair[1]
         flat = pair.reshape(2, -1)
         flat[0], flat[1] = _to_lonlat(self.crs.srs).transform(flat[0], flat[1], direction=direction)
         flat[:, ~np.isfinite(flat).all(axis=0)] = np.nan
@@ -100,19 +127,20 @@ def fitting_projection(lon: Any, lat: Any) -> Projection:
         the data, where they fit in a hemisphere; otherwise longitude and latitude, with the seam
         in the widest empty band of longitudes, or at 180 degrees if there is none.
     """
-    cells = np.unique(np.concatenate(map_blocks(_occupied_cells, lon, lat)))
+    cells = np.unique(np.concatenate(Chunks.of(lon, lat).gather(_occupied_cells)))
     cell_lat, cell_lon = cells // 360 - 89.5, cells % 360 - 179.5
 
     in_conus = (cell_lon > _CONUS_WEST) & (cell_lon < _CONUS_EAST)
     if np.all(in_conus & (cell_lat > _CONUS_SOUTH) & (cell_lat < _CONUS_NORTH)):
-        return Projection(CRS.from_epsg(CONUS_ALBERS), -96.0)
+        return Projection(crs_named(f"EPSG:{CONUS_ALBERS}"), -96.0)
 
     vectors = unit_vectors(cell_lon, cell_lat)
     center = np.cos(np.radians(cell_lat)) @ vectors
     if np.min(vectors @ center) > 0:
         lon_0 = round(float(np.degrees(np.arctan2(center[1], center[0]))), 1)
         lat_0 = round(float(np.degrees(np.arctan2(center[2], np.hypot(*center[:2])))), 1)
-        return Projection(CRS(f"+proj=laea +lon_0={lon_0} +lat_0={lat_0} +datum=WGS84"), lon_0)
+        definition = f"+proj=laea +lon_0={lon_0} +lat_0={lat_0} +datum=WGS84"
+        return Projection(crs_named(definition), lon_0)
     return Projection(LONLAT, _opposite_widest_gap(np.unique(cell_lon)))
 
 

@@ -1,37 +1,50 @@
-"""Covariates and masks: how users name them, and their values at other places."""
+"""Covariates and masks: how users name them, and their values at any place and time."""
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from msss.errors import InputError, unknown_name
-from msss.geo import NearestPoint, Projection, wrap_longitude
-from msss.io.field import Field, describe, open_field
+from msss.geo import NearestPoint
+from msss.io.field import Field, describe, open_steps
+from msss.io.formats import ENDINGS
+from msss.io.pixels import Locator, Tile, read_raw
+from msss.io.slices import listing
 from msss.io.sources import expand_paths
+from msss.io.timeline import Timeline, time_of
 
 VIEW_ZENITH, SATELLITE = "view_zenith", "satellite"
-FILE_AND_VARIABLE = re.compile(
-    r"(.+\.(?:nc4?|cdf|h5|he5|tiff?|csv|tsv|txt|gz|parquet|pq))(?::(.+))?", re.IGNORECASE
-)
+FILE_AND_VARIABLE = re.compile(rf"(.+\.(?:{ENDINGS})(?:\?[^:]*)?)(?::(.+))?", re.IGNORECASE)
+RESERVED = ("lon", "lat", "time", "value", "error", "satellite_lon", "obs", VIEW_ZENITH, SATELLITE)
 _KEYS = ("file", "variable", "name")
+_BAND_CELLS = 8_000_000
 
 
 @dataclass(frozen=True)
 class Covariate:
-    """A variable of each input, or of another `file`, that goes by `name` in the results."""
+    """A variable of each input, of another `file` or an `array`, that goes by `name` in results."""
 
     name: str
     variable: str | None = None
     file: str | None = None
+    array: Any = field(default=None, compare=False)
 
     @classmethod
-    def parse(cls, spec: Any) -> "Covariate":
-        """Read "VARIABLE", "FILE", "FILE:VARIABLE" or a mapping of file, variable and name."""
+    def parse(cls, spec: Any, role: str = "covariate") -> "Covariate":
+        """Read "VARIABLE", "FILE", "FILE:VARIABLE", a mapping of those and a name, or an array."""
+        if hasattr(spec, "to_dataset"):
+            name = role if spec.name in (None, *spec.coords, *RESERVED) else str(spec.name)
+            return cls(name, name, array=spec)
+        if not isinstance(spec, str | int | os.PathLike | Mapping) or hasattr(spec, "data_vars"):
+            kind = "bare array" if isinstance(spec, np.ndarray) else type(spec).__name__
+            raise InputError(
+                f"The {role} is a {kind}. Give a variable's name, FILE:VARIABLE or a DataArray."
+            )
         if not isinstance(spec, Mapping):
             text = os.fspath(spec) if isinstance(spec, os.PathLike) else str(spec)
             parts = FILE_AND_VARIABLE.fullmatch(text)
@@ -43,7 +56,7 @@ class Covariate:
             file, *others = expand_paths(file)
             if others:
                 raise InputError(f"The covariate file {spec['file']} matches several. Name one.")
-            variable = variable or open_field(describe(file)).variable.name
+            variable = variable or open_steps(describe(file))[0].variable.name
         if not (variable or name):
             raise InputError(
                 f"The covariate {dict(spec)} names nothing. Give a variable or a file."
@@ -52,95 +65,128 @@ class Covariate:
         return cls(name or variable.rpartition("/")[2], variable, file)
 
     @property
+    def is_own(self) -> bool:
+        """Whether it comes from the inputs themselves."""
+        return self.file is None and self.array is None
+
+    @property
     def is_viewing_geometry(self) -> bool:
         """Whether it is worked out from the satellite's place and not read."""
-        return (
-            self.name in (VIEW_ZENITH, SATELLITE) and self.variable == self.name and not self.file
-        )
+        return self.name in (VIEW_ZENITH, SATELLITE) and self.variable == self.name and self.is_own
 
-    def sampler(self) -> "Sampler":
-        """Open the covariate's own file."""
-        return Sampler(open_field(describe(expand_paths(str(self.file))[0]), self.variable))
+    def open_steps(self) -> list[Field]:
+        """Open the covariate's own file or array."""
+        if self.file:
+            return open_steps(describe(expand_paths(self.file)[0]), self.variable)
+        return open_steps(describe(self.array.to_dataset(name=self.name)), self.name)
 
 
+def parse_covariates(specs: Any) -> list[Covariate]:
+    """Return the covariates that a user gave. A column and a grid of one name are one covariate."""
+    listed = specs if isinstance(specs, list | tuple | Iterator | Set) else [specs]
+    found: dict[str, Covariate] = {}
+    for number, spec in enumerate(() if specs is None else listed, start=1):
+        item = Covariate.parse(spec, f"covariate_{number}")
+        if item.name in found and item.is_own == found[item.name].is_own:
+            raise InputError(f"The covariate {item.name!r} is repeated. Give it once.")
+        if item.name in RESERVED and not item.is_viewing_geometry:
+            raise InputError(
+                f"A covariate cannot be called {item.name!r}. Rename it, as in "
+                f"{{variable: {item.variable}, name: my_{item.name}}}."
+            )
+        if item.name not in found or not item.is_own:
+            found[item.name] = item
+    return list(found.values())
+
+
+@dataclass(frozen=True, eq=False)
 class Sampler:
     """Gives a field's value at any place: that of the nearest pixel, or NaN beyond its edge.
 
-    A list of points has no edge, and its nearest point with a value is used.
+    A list of points has no edge, and the nearest of its `rows` that has a value is used.
     """
 
-    def __init__(self, field: Field) -> None:
-        self.field = field
-
-    def at(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-        """Return the values at places given as 1-D arrays of degrees."""
-        return self.lookup(lon, lat)[0]
+    field: Field
+    locator: Locator
+    rows: np.ndarray | None = None
 
     def lookup(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the values, and how many km each was carried: 0 from the pixel underfoot."""
         values, distance = np.full(len(lon), np.nan), np.zeros(len(lon))
-        known = np.isfinite(lon) & np.isfinite(lat)
-        if known.any() and self.field.grid.has_axes:
-            values[known] = self._on_axes(lon[known], lat[known])
-        elif known.any() and self._points[1].size:
-            values[known], distance[known] = self._by_distance(lon[known], lat[known])
-        return values, distance
-
-    def _on_axes(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-        grid = self.field.grid
-        x_axis = np.unwrap(grid.x, period=360) if grid.crs.is_geographic else grid.x
-        x, y = Projection(grid.crs).forward(lon, lat)
-        if grid.crs.is_geographic:
-            x = wrap_longitude(x, (x_axis.min() + x_axis.max()) / 2)
-        row, column = _nearest_cell(grid.y, y), _nearest_cell(x_axis, x)
-        if grid.transposed:
-            row, column = column, row
-        values = np.full(len(lon), np.nan)
-        inside = np.flatnonzero((row >= 0) & (column >= 0))
-        inside = inside[np.argsort(row[inside], kind="stable")]
-        # One band of rows at a time, so that a fine covariate grid is never in memory whole.
-        bands = row[inside] // grid.block_rows(8_000_000)
-        for part in np.split(inside, np.flatnonzero(np.diff(bands)) + 1) if inside.size else []:
-            rows, columns = row[part], column[part]
+        if len(self.field.grid.dims) == 1:
+            (nearest, own), known = self._points, np.isfinite(lon + lat)
+            if own.size:
+                distance[known], index = nearest.query(lon[known], lat[known])
+                values[known] = own[index]
+            return values, distance
+        pixels = self.locator.find(lon, lat)
+        row, column = np.divmod(pixels, self.field.grid.shape[1])
+        # One band of rows at a time, so that a fine grid is never in memory whole.
+        bands = row // self.field.grid.block_rows(_BAND_CELLS)
+        for band in np.flatnonzero(np.bincount(bands[pixels >= 0])):
+            rows, columns = row[bands == band], column[bands == band]
             top, left = rows.min(), columns.min()
             raw = self.field.raw(slice(top, rows.max() + 1), slice(left, columns.max() + 1))
-            values[part] = self.field.physical(raw[rows - top, columns - left])
-        return values
-
-    def _by_distance(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, Any]:
-        nearest, values, own_lon, own_lat = self._points
-        distance, index = nearest.query(lon, lat)
-        if len(self.field.grid.dims) == 1:
-            return values[index], distance
-        # A swath ends about one pixel past its last centre; three neighbours span its longer side.
-        reach, _ = nearest.query(own_lon[index], own_lat[index], rank=min(4, values.size))
-        return np.where(distance <= reach, values[index], np.nan), 0.0
+            values[bands == band] = self.field.physical(raw[rows - top, columns - left])
+        return values, distance
 
     @cached_property
-    def _points(self) -> tuple[NearestPoint, np.ndarray, np.ndarray, np.ndarray]:
-        (lon, lat), values = self.field.grid.lonlat(), self.field.values(slice(None))
-        usable = np.isfinite(lon) & (np.isfinite(values) | (values.ndim > 1))
-        return NearestPoint(lon[usable], lat[usable]), values[usable], lon[usable], lat[usable]
+    def _points(self) -> tuple[NearestPoint, np.ndarray]:
+        rows = slice(None) if self.rows is None else self.rows
+        (lon, lat), values = (
+            self.field.grid.lonlat(where=rows),
+            self.field.values(slice(None), rows),
+        )
+        usable = np.isfinite(lon + values)
+        return NearestPoint(lon[usable], lat[usable]), values[usable]
 
 
-def sample_first(samplers: list[Sampler], lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
-    """Return each place's value in the first grid that has one, else at the nearest point."""
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A covariate, mask or error through time: for each step, the fields that supply it."""
+
+    timeline: Timeline
+    samplers: Sequence[Sequence[Sampler]]
+
+    @classmethod
+    def of(cls, steps: Sequence[Field], locator: Locator | None = None) -> "Layer":
+        """Return the layer of one variable's steps. `locator` is that of their grid, if known."""
+        locators = {id(step.grid): locator or Locator(step.grid) for step in steps}
+        by_time = {time_of(step): [Sampler(step, locators[id(step.grid)])] for step in steps}
+        times = sorted(by_time, key=lambda time: (len(time), time))
+        return cls(Timeline(times, steps[0].calendar), [by_time[time] for time in times])
+
+    def at(self, time: str) -> Sequence[Sampler]:
+        """Return the fields that stand for a time."""
+        if (step := self.timeline.covering(time)) is None:
+            source = self.samplers[0][0].field
+            raise InputError(
+                f"{source.catalog.label}: {source.variable.base_name!r} varies in time, and has no "
+                f"step for {time or 'data without a time'}. It has {listing(self.timeline.times)}."
+            )
+        return self.samplers[step]
+
+
+def sample(
+    samplers: Sequence[Sampler],
+    lon: np.ndarray,
+    lat: np.ndarray,
+    pixels: tuple[Locator, Tile, np.ndarray] | None = None,
+) -> np.ndarray:
+    """Return each place's value in the first field that has one, else at the nearest point.
+
+    If the places are `pixels` of a tile, a field on the same grid is read there directly.
+    """
     values, best = np.full(len(lon), np.nan), np.full(len(lon), np.inf)
     for sampler in samplers:
         unsettled = np.flatnonzero(best > 0)
-        found, distance = sampler.lookup(lon[unsettled], lat[unsettled])
+        if not unsettled.size:
+            break
+        if pixels and pixels[0] is sampler.locator:
+            raw = read_raw(sampler.field, pixels[1])[pixels[2]]
+            found, distance = sampler.field.physical(raw)[unsettled], np.zeros(len(unsettled))
+        else:
+            found, distance = sampler.lookup(lon[unsettled], lat[unsettled])
         closer = np.isfinite(found) & (distance < best[unsettled])
         values[unsettled[closer]], best[unsettled[closer]] = found[closer], distance[closer]
     return values
-
-
-def _nearest_cell(axis: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Return the index of the cell that holds each position, or -1."""
-    order = np.argsort(axis)
-    centers = axis[order]
-    if len(centers) == 1:
-        return np.where(np.isclose(positions, centers[0]), 0, -1)
-    # The outer edges get a hair more, so that rounding opens no crack along a global grid's seam.
-    margins = 0.501 * (centers[1] - centers[0]), 0.501 * (centers[-1] - centers[-2])
-    inside = (positions >= centers[0] - margins[0]) & (positions <= centers[-1] + margins[1])
-    return np.where(inside, order[np.searchsorted((centers[1:] + centers[:-1]) / 2, positions)], -1)

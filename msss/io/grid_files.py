@@ -1,5 +1,6 @@
-"""The three grid formats behind `write_grid`, each with the same write, close and verify."""
+"""The formats behind `write_grid`, each with the same write, close and verify."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,10 @@ import numpy as np
 from msss.errors import InputError
 from msss.io.extras import import_extra
 from msss.io.grid import Grid
+from msss.io.pixels import CHUNK_SIDE
 from msss.runtime.lock import NETCDF_LOCK
+
+_MAX_BANDS = 65_535
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +27,13 @@ class Array:
     values: Any = None
 
     def chunks(self, grid: Grid) -> tuple[int, ...]:
-        """Return a chunk shape that a block of rows fills exactly, so none is compressed twice."""
-        spatial = (grid.block_rows(), *(min(size, 1024) for size in grid.shape[1:]))
+        """Return a chunk shape that tiles fill exactly, so that none is compressed twice."""
+        spatial = tuple(min(size, CHUNK_SIDE ** (3 - len(grid.shape))) for size in grid.shape)
         return (1,) * (len(self.dims) - len(spatial)) + spatial
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Blueprint:
     """Everything that a file declares before its first block."""
 
     grid: Grid
@@ -37,18 +41,38 @@ class Layout:
     coordinates: dict[str, Array]
     fields: dict[str, Array]
     attrs: dict[str, Any]
+    times: Sequence[str] = ()
+
+
+class HeldArrays:
+    """The variables in memory."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.arrays = {
+            name: np.full(
+                [blueprint.sizes[dim] for dim in array.dims],
+                np.nan if array.dtype.kind == "f" else 0,
+                array.dtype,
+            )
+            for name, array in (blueprint.coordinates | blueprint.fields).items()
+            if array.values is None
+        }
+
+    def write(self, name: str, key: tuple, block: np.ndarray) -> None:
+        """Store a block."""
+        self.arrays[name][key] = block
 
 
 class NetcdfFile:
     """A compressed NetCDF-4 file."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, blueprint: Blueprint) -> None:
+        self._attrs = blueprint.attrs
         with NETCDF_LOCK:
             self._dataset = netCDF4.Dataset(path, "w")
-            self._dataset.setncatts(layout.attrs)
-            for dim, size in layout.sizes.items():
+            for dim, size in blueprint.sizes.items():
                 self._dataset.createDimension(dim, size)
-            for name, array in (layout.coordinates | layout.fields).items():
+            for name, array in (blueprint.coordinates | blueprint.fields).items():
                 if array.values is not None:
                     stored = self._dataset.createVariable(name, array.dtype, array.dims)
                     stored[...] = array.values
@@ -59,7 +83,7 @@ class NetcdfFile:
                         array.dims,
                         compression="zlib",
                         complevel=1,
-                        chunksizes=array.chunks(layout.grid),
+                        chunksizes=array.chunks(blueprint.grid),
                         fill_value=np.nan if array.dtype.kind == "f" else None,
                         chunk_cache=8 << 20,
                     )
@@ -72,8 +96,8 @@ class NetcdfFile:
 
     def close(self) -> None:
         """Flush everything to disk."""
-        with NETCDF_LOCK:
-            self._dataset.close()
+        with NETCDF_LOCK, self._dataset:
+            self._dataset.setncatts(self._attrs)
 
     def verify(self) -> None:
         """Do nothing: the library reports every failed write."""
@@ -82,17 +106,18 @@ class NetcdfFile:
 class ZarrStore:
     """A Zarr store that xarray opens."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, blueprint: Blueprint) -> None:
         self._zarr = import_extra("zarr", "zarr", "Writing Zarr")
         # Format 2 has consolidated metadata in its specification, and GDAL reads it.
-        self._group = self._zarr.open_group(path, mode="w", zarr_format=2, attributes=layout.attrs)
-        for name, array in (layout.coordinates | layout.fields).items():
-            shape = tuple(layout.sizes[dim] for dim in array.dims)
+        self._group = self._zarr.open_group(path, mode="w", zarr_format=2)
+        self._attrs = blueprint.attrs
+        for name, array in (blueprint.coordinates | blueprint.fields).items():
+            shape = tuple(blueprint.sizes[dim] for dim in array.dims)
             stored = self._group.create_array(
                 name,
                 shape=shape,
                 dtype=array.dtype,
-                chunks=array.chunks(layout.grid) if array.values is None else shape,
+                chunks=array.chunks(blueprint.grid) if array.values is None else shape,
                 fill_value=np.nan if array.dtype.kind == "f" else None,
                 attributes=array.attrs | {"_ARRAY_DIMENSIONS": array.dims},
             )
@@ -105,6 +130,7 @@ class ZarrStore:
 
     def close(self) -> None:
         """Gather the metadata in one file."""
+        self._group.update_attributes(self._attrs)
         self._zarr.consolidate_metadata(self._group.store, zarr_format=2)
 
     def verify(self) -> None:
@@ -112,18 +138,24 @@ class ZarrStore:
 
 
 class GeoTiffFile:
-    """A north-up GeoTIFF with one named band for each variable."""
+    """A north-up GeoTIFF with one named band for each variable and time."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, blueprint: Blueprint) -> None:
         self._rasterio = import_extra("rasterio", "geotiff", "Writing GeoTIFF")
-        grid, fields = layout.grid, layout.fields
-        is_one_map = grid.has_axes and len(layout.sizes) == 2
-        if not is_one_map or not (_is_even(grid.x) and _is_even(grid.y)):
+        grid, fields = blueprint.grid, blueprint.fields
+        if not (grid.has_axes and _is_even(grid.x) and _is_even(grid.y)):
             raise InputError(
                 f"Cannot write {path.name}: a GeoTIFF holds one evenly spaced grid, which this is "
                 "not. Write NetCDF (.nc) instead."
             )
-        self._path, self._grid, self._bands = path, grid, list(fields)
+        bands = [(name, time) for name in fields for time in blueprint.times or [""]]
+        if len(bands) > _MAX_BANDS:
+            raise InputError(
+                f"Cannot write {path.name}: a GeoTIFF holds {_MAX_BANDS:,} bands, and this needs "
+                f"{len(bands):,}. Write NetCDF (.nc) instead."
+            )
+        self._path, self._grid, self._attrs = path, grid, blueprint.attrs
+        self._first_bands = {name: bands.index((name, bands[0][1])) + 1 for name in fields}
         self._finite_cells = 0
         width, height = (np.ptp(axis) / (len(axis) - 1) for axis in (grid.x, grid.y))
         west, north = grid.x.min() - width / 2, grid.y.max() + height / 2
@@ -133,7 +165,7 @@ class GeoTiffFile:
             driver="GTiff",
             width=len(grid.x),
             height=len(grid.y),
-            count=len(fields),
+            count=len(bands),
             dtype=np.result_type("f4", *(array.dtype for array in fields.values())),
             crs=grid.crs.to_wkt(),
             transform=self._rasterio.Affine(width, 0, west, 0, -height, north),
@@ -144,16 +176,14 @@ class GeoTiffFile:
             interleave="band",
             bigtiff="if_safer",
         )
-        self._raster.update_tags(**layout.attrs)
-        for band, (name, array) in enumerate(fields.items(), start=1):
-            self._raster.set_band_description(band, name)
-            self._raster.set_band_unit(band, array.attrs.get("units", ""))
+        for band, (name, time) in enumerate(bands, start=1):
+            self._raster.set_band_description(band, f"{name} {time}".strip())
+            self._raster.set_band_unit(band, fields[name].attrs.get("units", ""))
 
     def write(self, name: str, key: tuple, block: np.ndarray) -> None:
         """Store a block, turned so that north is up and east is right."""
-        grid = self._grid
-        start, stop, _ = key[0].indices(grid.shape[0])
-        window = [(start, stop), (0, grid.shape[1])]
+        grid, band = self._grid, self._first_bands[name] + sum(key[:-2])
+        window = [part.indices(size)[:2] for part, size in zip(key[-2:], grid.shape, strict=True)]
         if grid.transposed:
             block, window = block.T, window[::-1]
         for axis, ordered in enumerate((-grid.y, grid.x)):
@@ -162,18 +192,21 @@ class GeoTiffFile:
                 window[axis] = (len(ordered) - window[axis][1], len(ordered) - window[axis][0])
         block = block.astype(self._raster.dtypes[0])
         self._finite_cells += np.isfinite(block).sum()
-        self._raster.write(block, self._bands.index(name) + 1, window=tuple(window))
+        self._raster.write(block, band, window=tuple(window))
 
     def close(self) -> None:
         """Flush everything to disk."""
-        self._raster.close()
+        with self._raster:
+            self._raster.update_tags(**self._attrs)
 
     def verify(self) -> None:
         """Read the file back, because GDAL only logs a write that fails as it closes."""
         with self._rasterio.open(self._path) as raster:
+            width = raster.width
             found = sum(
-                np.isfinite(raster.read(window=window)).sum()
-                for _, window in raster.block_windows()
+                np.isfinite(raster.read(band, window=((rows.start, rows.stop), (0, width)))).sum()
+                for band in raster.indexes
+                for rows in Grid(("y", "x"), raster.shape).row_blocks()
             )
         if found != self._finite_cells:
             raise OSError("the file is incomplete")

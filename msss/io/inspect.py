@@ -1,6 +1,5 @@
 """`msss inspect`: what would be read from a file, in words."""
 
-import math
 import os
 from collections import Counter
 from typing import Any
@@ -15,10 +14,12 @@ from msss.io.cf.quality import UnknownFlagError, find_flag
 from msss.io.field import candidate_fields, describe
 from msss.io.formats.tables import date_columns, row_times
 from msss.io.grid import Grid
-from msss.io.observations import open_inputs
-from msss.io.scene import FILTERS, Scene
-from msss.io.slices import ChoiceNeededError
-from msss.io.sources import expand_paths
+from msss.io.inputs import open_inputs
+from msss.io.pixels import read_raw
+from msss.io.scene import FILTERS, Scene, Tally
+from msss.io.slices import ChoiceNeededError, listing
+from msss.io.sources import expand_paths, held
+from msss.io.timeline import time_of
 from msss.io.variables import Catalog, Variable
 
 _MOST_CODES = 32
@@ -29,9 +30,11 @@ def inspect_file(path: str | os.PathLike, *, variable: str | None = None, **read
 
     `reading` holds the options of `msss.read`. Where a choice is still open, the text ends with it.
     """
-    return "\n\n".join(
-        "\n".join(_describe(source, variable, reading)) for source in expand_paths(path)
-    )
+    texts = []
+    for source in expand_paths(path):
+        with held(source):
+            texts.append("\n".join(_describe(source, variable, reading)))
+    return "\n\n".join(texts)
 
 
 def _describe(source: str, variable: str | None, reading: dict[str, Any]) -> list[str]:
@@ -43,16 +46,20 @@ def _describe(source: str, variable: str | None, reading: dict[str, Any]) -> lis
     ]
     lines += _dates(catalog)
     try:
-        scene = open_inputs(source, variable, **reading).scenes[0]
+        scenes = open_inputs(source, variable, as_one=True, **reading).dates[0].scenes
     except UnknownFlagError as choice:  # the counts of each flag help to make it
         return [*_describe(source, variable, reading | {"quality": "all"}), str(choice)]
     except ChoiceNeededError as choice:
         return [*lines, str(choice)]
+    scene = scenes[0]
     field = scene.field
     lines += [f"Reading: {field.variable.name}", f"Places: {_geolocation(field.grid)}"]
     if catalog.is_synthetic:
         lines.insert(1, "SYNTHETIC DATA")
-    if field.time:
+    if len(scenes) > 1:
+        times = listing([time_of(other.field) for other in scenes])
+        lines.append(f"Times: {len(scenes):,}, of which the first is counted below: {times}")
+    elif field.time:
         lines.append(f"Time: {field.time}")
     if field.level:
         lines.append(f"Level: {field.level}")
@@ -80,9 +87,9 @@ def _flag_counts(scene: Scene, flag: Variable) -> list[str]:
     field, layer = scene.field, scene.field.sibling(flag)
     total: Counter[int] = Counter()
     passing: Counter[int] = Counter()
-    for rows in scene.row_blocks(None):
-        raw = layer.raw(rows)
-        usable = np.isfinite(field.values(rows))
+    for tile in scene.tiles():
+        raw = read_raw(layer, tile)
+        usable = np.isfinite(field.physical(read_raw(field, tile)))
         if scene.quality:
             usable &= scene.quality.passes(raw)
         for counter, where in ((total, usable | ~flag.is_missing(raw)), (passing, usable)):
@@ -122,19 +129,19 @@ def _name(crs: Any) -> str:
 
 
 def _counts(scene: Scene) -> list[str]:
-    removed: Counter[str] = Counter()
-    extremes = []
-    for rows in scene.row_blocks(None):
-        block = scene.read(rows)
-        removed.update(block.removed)
+    tally, extremes = Tally(), []
+    for tile in scene.tiles():
+        block = scene.read(tile)
+        tally += block.tally
         lon, lat, value = (block.columns[name] for name in ("lon", "lat", "value"))
         if value.size:
             ranged = np.array([value, lat, lon, wrap_longitude(lon, 180)])
             extremes += [ranged.min(axis=1), ranged.max(axis=1)]
-    total = math.prod(scene.field.grid.shape)
+    total, removed = tally.pixels, tally.removed
     lines = [f"Pixels: {total:,}"]
     lines += [f"  removed by {name}: {removed[name]:,}" for name in FILTERS if removed[name]]
     lines.append(f"  kept: {total - removed.total():,}")
+    lines += tally.codes_in_words()
     if extremes:
         units = scene.field.variable.text("units")
         values, lats, *turns = zip(np.min(extremes, axis=0), np.max(extremes, axis=0), strict=True)

@@ -86,7 +86,7 @@ def _append(file: netCDF4.Dataset, name: str, values: np.ndarray) -> int:
     with NETCDF_LOCK:
         if name not in file.variables:
             axis = file.createDimension(f"n_{name}")
-            packing = {"compression": "zlib", "complevel": 1, "chunksizes": [_CHUNK]}
+            packing: Any = {"compression": "zlib", "complevel": 1, "chunksizes": [_CHUNK]}
             file.createVariable(name, values.dtype, [axis], fletcher32=True, **packing)
             file.set_auto_maskandscale(False)
         start = len(file[name])
@@ -179,7 +179,7 @@ def _version(path: str | os.PathLike, file: netCDF4.Dataset) -> int:
     return int(version)
 
 
-def _version_1_group(group: netCDF4.Group) -> Record:
+def _version_1_group(group: netCDF4.Dataset) -> Record:
     values = json.loads(getattr(group, "json", "{}"))
     values |= {name: variable[:] for name, variable in group.variables.items()}
     return values | {name: _version_1_group(child) for name, child in group.groups.items()}
@@ -189,9 +189,3 @@ def save(model: "msss.MSSS", path: str | os.PathLike) -> None:
     """Write a fitted `MSSS` as the one record of a file."""
     synthetic = bool(model.metadata_.get("synthetic"))
     write_records(path, [("model", stored.to_record(model))], synthetic)
-
-
-def load(path: str | os.PathLike) -> "msss.MSSS":
-    """Open a model written by `MSSS.save`, in this or any earlier release."""
-    with ModelFile(path) as file, file.checked():
-        return stored.from_record(file.read("model"))

@@ -1,22 +1,24 @@
-"""One input made ready to read: its field, its helpers and the filters, block by block."""
+"""One input at one time, made ready to read: its field, its helpers and the filters."""
 
+import dataclasses
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msss.errors import InputError, unknown_name
-from msss.geo import Region, view_zenith
 from msss.io.cf.quality import QualityRule
-from msss.io.covariates import VIEW_ZENITH, Sampler
+from msss.io.covariates import Sampler, sample
 from msss.io.field import Field
 from msss.io.grid import BLOCK_CELLS
+from msss.io.pixels import Locator, Tile, pixel_numbers, read_raw, whole
 
 # In the order applied. A pixel counts under the first filter that removes it.
 FILTERS = (
+    "no_time",
     "missing",
     "valid_range",
     "quality",
@@ -27,106 +29,180 @@ FILTERS = (
     "covariates",
     "error",
 )
-Layer = Field | Sampler
 
 
 @dataclass(frozen=True)
-class Block:
-    """The pixels of some rows that pass every filter.
+class Tally:
+    """What is known of some observations without keeping them. Tallies add.
 
-    `observed` has the shape of those rows. It also holds sound values that cannot be fitted for
-    want of a covariate or an error.
+    `removed` counts pixels by filter, and `codes` those taken for undeclared no-data codes.
     """
 
+    count: int = 0
+    removed: Counter[str] = dataclasses.field(default_factory=Counter)
+    codes: Counter[str] = dataclasses.field(default_factory=Counter)
+    low: float = math.inf
+    high: float = -math.inf
+    satellites: tuple[float, ...] = ()
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.count + other.count,
+            self.removed + other.removed,
+            self.codes + other.codes,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            tuple(dict.fromkeys(self.satellites + other.satellites)),
+        )
+
+    def to_record(self) -> dict[str, Any]:
+        """Return the tally as plain values."""
+        counts = {"count": self.count, "removed": {**self.removed}, "codes": {**self.codes}}
+        return counts | {"range": [self.low, self.high], "satellites": [*self.satellites]}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Tally":
+        """Return the tally of `to_record`."""
+        removed, codes, (low, high) = record["removed"], record["codes"], record["range"]
+        satellites = tuple(record["satellites"])
+        return cls(record["count"], Counter(removed), Counter(codes), low, high, satellites)
+
+    @property
+    def pixels(self) -> int:
+        """How many there were before the filters."""
+        return self.count + self.removed.total()
+
+    def removed_in_words(self) -> str:
+        """Return each filter's count."""
+        counts = (f"{name} {self.removed[name]:,}" for name in FILTERS if self.removed[name])
+        return ", ".join(counts) or "none"
+
+    def codes_in_words(self) -> list[str]:
+        """Return a sentence for each no-data code that the inputs did not declare."""
+        return [
+            f"Took {code} for no data ({count:,} {'values' if count > 1 else 'value'})."
+            for code, count in self.codes.items()
+        ]
+
+
+class Seen(NamedTuple):
+    """The sound values of a scene by pixel number, with any that lack a covariate or an error."""
+
+    pixels: np.ndarray
+    values: np.ndarray
+
+
+class Block(NamedTuple):
+    """The pixels of a tile that pass every filter."""
+
     columns: dict[str, np.ndarray]
-    observed: np.ndarray
-    removed: Counter[str]
+    seen: Seen
+    tally: Tally
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """A field with everything needed to turn any of its rows into observations."""
+    """A field with everything needed to turn any of its pixels into observations.
+
+    `rows` limits a list of points to those of one date. `extras` are further columns to give:
+    a number for every pixel, or a field.
+    """
 
     field: Field
+    locator: Locator
     quality: QualityRule | None
-    region: Region | None
     keep: tuple[float, float]
     satellite: float | Field | None
-    covariates: dict[str, Layer]
-    mask: Layer | None
-    error: Layer | None
+    covariates: Mapping[str, Sequence[Sampler]]
+    mask: Sequence[Sampler]
+    error: Sequence[Sampler]
+    rows: np.ndarray | None = None
+    extras: Mapping[str, float | Field] = dataclasses.field(default_factory=dict)
 
-    def row_blocks(self, cells: int | None) -> list[slice]:
-        """Split the rows into blocks: by default whole stored chunks, so none is inflated twice."""
+    @property
+    def size(self) -> int:
+        """The number of pixels."""
+        return math.prod(self.field.grid.shape) if self.rows is None else len(self.rows)
+
+    def tiles(self, cells: int | None = None, near_region: bool = False) -> list[Tile]:
+        """Split the pixels into bands: by default whole stored chunks, so none is inflated twice.
+
+        With `near_region`, they cover only the window that holds the region.
+        """
         grid = self.field.grid
+        if self.rows is not None:
+            step = cells or BLOCK_CELLS
+            return [(self.rows[start : start + step],) for start in range(0, self.size, step)]
+        rows, *columns = self.locator.window if near_region else whole(grid)
+        width = math.prod(side.stop - side.start for side in columns)
+        step = max((cells or BLOCK_CELLS) // width, 1)
         if cells is None:
             stored = getattr(self.field.variable.store, "chunks", {}).get(grid.dims[0], 1)
-            rows = math.ceil(grid.block_rows(BLOCK_CELLS) / stored) * stored
-            cells = min(rows * math.prod(grid.shape[1:]), 16 * BLOCK_CELLS)
-        return list(grid.row_blocks(cells))
+            step = min(math.ceil(step / stored) * stored, 16 * step)
+        starts = range(rows.start // step * step, rows.stop, step)
+        return [(slice(max(at, rows.start), min(at + step, rows.stop)), *columns) for at in starts]
 
-    def read(self, rows: slice) -> Block:
-        """Read, locate and filter some rows."""
-        variable, raw = self.field.variable, self.field.raw(rows)
+    def read(self, tile: Tile) -> Block:
+        """Read, locate and filter a tile."""
+        variable, raw = self.field.variable, read_raw(self.field, tile)
         kept = np.ones(raw.shape, dtype=bool)
         removed: Counter[str] = Counter()
         columns: dict[str, np.ndarray] = {}
 
         def apply(name: str, passes: np.ndarray) -> None:
-            failures = passes.size - int(np.count_nonzero(passes))
-            removed[name] += failures
-            if failures:
+            if failures := passes.size - int(np.count_nonzero(passes)):
+                removed[name] += failures
                 kept[kept] = passes
                 columns.update({key: column[passes] for key, column in columns.items()})
 
-        def sample(layer: Layer) -> np.ndarray:
-            return sample_layer(layer, rows, kept, columns["lon"], columns["lat"])
+        def sampled(samplers: Sequence[Sampler]) -> np.ndarray:
+            return sample(samplers, columns["lon"], columns["lat"], (self.locator, tile, kept))
 
-        # Cheap filters come first, so that only the survivors are geolocated.
+        def own(source: float | Field) -> np.ndarray:
+            if isinstance(source, Field):
+                return source.physical(read_raw(source, tile)[kept])
+            return np.full(len(columns["value"]), source)
+
+        # Cheap filters come first, so that only the survivors are located.
         apply("missing", ~variable.is_missing(raw).ravel())
         apply("valid_range", ~variable.is_invalid(raw[kept]))
-        columns["value"] = self.field.physical(raw[kept])
+        columns["value"] = self.field.physical(declared := raw[kept])
+        codes = self.field.no_data_codes(declared[np.isnan(columns["value"])])
         apply("missing", np.isfinite(columns["value"]))
         if self.quality and kept.any():
-            apply(
-                "quality",
-                self.quality.passes(self.field.sibling(self.quality.flag).raw(rows)[kept]),
-            )
-        columns["lon"], columns["lat"] = (
-            self.field.grid.lonlat(rows, kept) if kept.any() else np.empty((2, 0))
-        )
+            flags = read_raw(self.field.sibling(self.quality.flag), tile)
+            apply("quality", self.quality.passes(flags[kept]))
+        apply("region", self.locator.near(tile)[kept])
+        columns["lon"], columns["lat"], columns["inside"] = self.locator.locate(tile, kept)
         if self.satellite is not None:
-            columns["satellite_lon"] = (
-                sample(self.satellite)
-                if isinstance(self.satellite, Field)
-                else np.full(len(columns["lon"]), self.satellite)
-            )
+            columns["satellite_lon"] = own(self.satellite)
         apply("no_location", np.isfinite(columns["lon"] + columns.get("satellite_lon", 0)))
-        if self.region:
-            apply("region", self.region.contains(columns["lon"], columns["lat"]))
+        apply("region", columns.pop("inside"))
         if self.mask:
-            apply("mask", np.abs(sample(self.mask)) > 0)
+            apply("mask", np.abs(sampled(self.mask)) > 0)
         apply("keep", (columns["value"] >= self.keep[0]) & (columns["value"] <= self.keep[1]))
-        observed = np.full(raw.shape, np.nan)
-        observed[kept] = columns["value"]
-        if self.satellite is not None:
-            columns[VIEW_ZENITH] = view_zenith(
-                columns["lon"], columns["lat"], columns["satellite_lon"]
-            )
-        for name, layer in self.covariates.items():
-            columns[name] = sample(layer)
+        pixels = pixel_numbers(tile, kept, whole(self.field.grid)).astype(np.int32)
+        seen = Seen(pixels, columns["value"])
+        for name, samplers in self.covariates.items():
+            columns[name] = sampled(samplers)
             apply("covariates", np.isfinite(columns[name]))
         if self.error:
-            columns["error"] = sample(self.error)
+            columns["error"] = sampled(self.error)
             apply("error", columns["error"] > 0)
-        return Block(columns, observed, removed)
+        columns |= {name: own(source) for name, source in self.extras.items()}
 
-
-def sample_layer(
-    layer: Layer, rows: slice, where: np.ndarray, lon: np.ndarray, lat: np.ndarray
-) -> np.ndarray:
-    """Return a layer's values at the pixels `where` of some rows, which lie at `lon`, `lat`."""
-    return layer.at(lon, lat) if isinstance(layer, Sampler) else layer.values(rows, where)
+        values, satellites = columns["value"], columns.get("satellite_lon", np.empty(0))
+        if not isinstance(self.satellite, Field):
+            satellites = satellites[:1]
+        tally = Tally(
+            len(values),
+            removed,
+            Counter({f"{code:g}": count for code, count in codes.items()}),
+            float(values.min(initial=math.inf)),
+            float(values.max(initial=-math.inf)),
+            tuple(satellites[np.sort(np.unique(satellites, return_index=True)[1])].tolist()),
+        )
+        return Block(columns, seen, tally)
 
 
 def keep_limits(keep: Mapping[str, Any] | None) -> tuple[float, float]:

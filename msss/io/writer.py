@@ -1,23 +1,27 @@
-"""Grids written block by block as CF NetCDF, Zarr or GeoTIFF."""
+"""Grids written tile by tile: as CF NetCDF, Zarr or GeoTIFF, or as an xarray Dataset."""
 
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cftime
 import numpy as np
 
 from msss import __version__
 from msss.errors import InputError, unknown_name
 from msss.geo.projections import LONLAT
 from msss.io.cf.mappings import axis_attributes, mapping_attributes
+from msss.io.cf.times import TIME_UNITS
+from msss.io.formats.netcdf import describe_netcdf
 from msss.io.grid import Grid
-from msss.io.grid_files import Array, GeoTiffFile, Layout, NetcdfFile, ZarrStore
+from msss.io.grid_files import Array, Blueprint, GeoTiffFile, HeldArrays, NetcdfFile, ZarrStore
+from msss.io.pixels import Tile
+from msss.io.timeline import Timeline
 from msss.runtime.atomic import atomic_path
+from msss.runtime.scratch import temporary_folder
 
 _FORMATS: dict[str, Any] = {
     ".nc": NetcdfFile,
@@ -26,40 +30,74 @@ _FORMATS: dict[str, Any] = {
     ".tif": GeoTiffFile,
     ".tiff": GeoTiffFile,
 }
-_TIME_UNITS = "seconds since 1970-01-01 00:00:00"
+_DASK_CHUNK_CELLS = 4_000_000
 
 
 class GridWriter:
     """An open output of `write_grid`."""
 
-    def __init__(self, path: object, file: Any, stacked: bool) -> None:
-        self._path, self._file, self._stacked = path, file, stacked
+    def __init__(self, path: object, file: Any, blueprint: Blueprint) -> None:
+        self._path, self._file, self._blueprint = path, file, blueprint
 
-    def write(self, rows: slice, blocks: Mapping[str, np.ndarray], time: int | None = None) -> None:
-        """Store some whole rows of each named variable, at step `time` if times are stacked."""
-        if self._stacked and time is None:
-            raise ValueError("A stacked grid needs the index of the time to write.")
+    def write(
+        self, tile: Tile | slice, blocks: Mapping[str, np.ndarray], time: int | None = None
+    ) -> None:
+        """Store a tile, or whole rows, of each named variable, at step `time` of a stack."""
+        if isinstance(tile, slice):
+            tile = (tile, slice(None))[: len(self._blueprint.grid.dims)]
         with _disk_errors(self._path):
             for name, block in blocks.items():
-                self._file.write(name, (time, rows) if self._stacked else (rows,), block)
+                is_stacked = self._blueprint.times and name in self._blueprint.fields
+                if is_stacked and time is None:
+                    raise ValueError("A stacked grid needs the index of the time to write.")
+                self._file.write(name, (time, *tile) if is_stacked else tile, block)
+
+    def describe(self, attrs: Mapping[str, Any]) -> None:
+        """Add global attributes."""
+        self._blueprint.attrs.update(storable(attrs))
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The variables of an output that has no path."""
+        return {name: self._file.arrays[name] for name in self._blueprint.fields}
+
+    def dataset(self, timeline: Timeline | None) -> Any:
+        """Return an output that has no path, as xarray would open its file."""
+        import xarray as xr
+
+        def variable(name: str, array: Array) -> xr.Variable:
+            values = self._file.arrays[name] if array.values is None else array.values
+            attrs = {key: item for key, item in array.attrs.items() if key != "coordinates"}
+            link = {key: attrs.pop(key) for key in ["grid_mapping"] if key in attrs}
+            if name == "time" and timeline:
+                values, attrs = timeline.values().reshape(np.shape(values)), {}
+            return xr.Variable(array.dims, values, attrs, link)
+
+        fields, coordinates = (
+            {name: variable(name, array) for name, array in arrays.items()}
+            for arrays in (self._blueprint.fields, self._blueprint.coordinates)
+        )
+        return xr.Dataset(fields, coordinates, self._blueprint.attrs)
 
 
 @contextmanager
 def write_grid(
-    path: str | os.PathLike,
+    path: str | os.PathLike | None,
     grid: Grid,
     variables: Mapping[str, Mapping[str, Any]],
     *,
     attrs: Mapping[str, Any] | None = None,
     times: Sequence[str] | None = None,
+    calendar: str = "standard",
     dtypes: Mapping[str, Any] | None = None,
+    on_disk: bool = False,
 ) -> Iterator[GridWriter]:
     """Open a georeferenced output, which appears at `path` only once the block succeeds.
 
     Parameters
     ----------
-    path : path
-        Ends in .nc, .zarr or .tif.
+    path : path or None
+        Ends in .nc, .zarr or .tif. With None, the writer keeps the arrays.
     grid : Grid
         The places of the cells.
     variables : mapping
@@ -68,43 +106,54 @@ def write_grid(
         Global attributes. Without `times`, an ISO "time" among them also becomes a coordinate.
     times : list of str, optional
         ISO times along a leading dimension.
+    calendar : str
+        The CF calendar of the times.
     dtypes : mapping, optional
         The type of any variable that is not float32. Unwritten cells are NaN, or 0 in integers.
+    on_disk : bool
+        Without a path, keep dask arrays that read a temporary file, which lasts as long as they do.
     """
-    suffix = Path(path).suffix.casefold()
-    if suffix not in _FORMATS:
-        raise InputError(f"Cannot write {path}. {unknown_name('file ending', suffix, _FORMATS)}")
     attrs = {"Conventions": "CF-1.8", "source": f"msss {__version__}", **(attrs or {})}
     coordinates = _space_coordinates(grid)
-    if "time" not in grid.dims:
-        coordinates |= _time_coordinate(times, attrs.get("time"))
-    links = {
-        "grid_mapping": "crs" if grid.has_axes else None,
-        "coordinates": " ".join(
-            name for name, array in coordinates.items() if array.dims != (name,)
-        )
-        or None,
-    }
-    sizes = ({} if times is None else {"time": len(times)}) | dict(
-        zip(grid.dims, grid.shape, strict=True)
-    )
+    timeline = Timeline(times or [str(attrs.get("time"))], calendar)
+    if "time" not in grid.dims and timeline.is_dated:
+        clock = {"standard_name": "time", "units": TIME_UNITS, "calendar": calendar, "axis": "T"}
+        dims, seconds = (("time",), timeline.seconds) if times else ((), timeline.seconds[0])
+        coordinates["time"] = Array(dims, np.dtype("f8"), clock, seconds)
+    beside = " ".join(name for name, array in coordinates.items() if array.dims != (name,))
+    links = {"grid_mapping": "crs" if grid.has_axes else None, "coordinates": beside}
+    sizes = ({"time": len(times)} if times else {}) | dict(zip(grid.dims, grid.shape, strict=True))
     fields = {
         name: Array(
             tuple(sizes), np.dtype((dtypes or {}).get(name, "f4")), storable({**own, **links})
         )
         for name, own in variables.items()
     }
-    layout = Layout(grid, sizes, coordinates, fields, storable(attrs))
+    blueprint = Blueprint(grid, sizes, coordinates, fields, storable(attrs), times or ())
+    with ExitStack() as stack:
+        if path is not None:
+            file = stack.enter_context(_file_at(path, blueprint))
+        else:
+            file = stack.enter_context(_temporary(blueprint)) if on_disk else HeldArrays(blueprint)
+        writer = GridWriter(path, file, blueprint)
+        if grid.places is not None and not isinstance(file, GeoTiffFile):
+            for rows in grid.row_blocks():
+                lonlat = zip(_place_names(grid), grid.stored_lonlat(rows), strict=True)
+                writer.write(rows, dict(lonlat))
+        yield writer
+
+
+@contextmanager
+def _file_at(path: str | os.PathLike, blueprint: Blueprint) -> Iterator[Any]:
+    suffix = Path(path).suffix.casefold()
+    if suffix not in _FORMATS:
+        raise InputError(f"Cannot write {path}. {unknown_name('file ending', suffix, _FORMATS)}")
     # GDAL keeps what a GeoTIFF cannot hold in a side file, and an old one would override ours.
     with atomic_path(path, stale=[f"{Path(path).name}.aux.xml"]) as temporary:
         with _disk_errors(path):
-            file = _FORMATS[suffix](temporary, layout)
+            file = _FORMATS[suffix](temporary, blueprint)
         try:
-            if grid.places is not None and not isinstance(file, GeoTiffFile):
-                for rows in grid.row_blocks():
-                    lonlat = dict(zip(_place_names(grid), grid.stored_lonlat(rows), strict=True))
-                    GridWriter(path, file, stacked=False).write(rows, lonlat)
-            yield GridWriter(path, file, stacked=times is not None)
+            yield file
         except BaseException:
             with suppress(OSError, RuntimeError):
                 file.close()
@@ -112,6 +161,44 @@ def write_grid(
         with _disk_errors(path):
             file.close()
             file.verify()
+
+
+class _Owner:
+    """Stands for a temporary file, which goes when the last array that holds this does."""
+
+
+@dataclass(frozen=True, eq=False)
+class _TemporaryArray:
+    read: Any
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    owner: object
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, key: tuple) -> np.ndarray:
+        return self.read(key)
+
+
+@contextmanager
+def _temporary(blueprint: Blueprint) -> Iterator[Any]:
+    from dask.array import from_array
+
+    owner = _Owner()
+    path = temporary_folder(owner) / "result.nc"
+    with _file_at(path, blueprint) as file:
+        yield file
+    file.arrays, stored = {}, describe_netcdf(str(path)).variables
+    for name, array in (blueprint.coordinates | blueprint.fields).items():
+        shape = tuple(blueprint.sizes[dim] for dim in array.dims)
+        if array.values is None:
+            held = _TemporaryArray(stored[name].store.read, shape, array.dtype, owner)
+            steps = [max(_DASK_CHUNK_CELLS // int(np.prod(blueprint.grid.shape)), 1)]
+            sides = [2048 ** (3 - len(blueprint.grid.dims))] * len(blueprint.grid.dims)
+            chunks = tuple((steps + sides)[-len(shape) :])
+            file.arrays[name] = from_array(held, chunks, name=False, meta=np.empty(0, array.dtype))
 
 
 def storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -154,30 +241,6 @@ def _space_coordinates(grid: Grid) -> dict[str, Array]:
             del attrs["axis"]
             arrays[name] = Array(grid.dims, np.dtype("f8"), attrs)
     return arrays
-
-
-def _time_coordinate(times: Sequence[str] | None, single: Any) -> dict[str, Array]:
-    texts = [single] if times is None else times
-    parts = [
-        re.match(r"(\d{4})-(\d\d)-(\d\d)(?:.(\d\d):(\d\d)(?::(\d\d))?)?", str(text))
-        for text in texts
-    ]
-    if not all(parts):
-        return {}
-    numbers: list[Any] = [[int(number) for number in part.groups("0")] for part in parts if part]
-    make_date: Any = cftime.datetime
-    # Climate models have a 30th of February.
-    calendar = "proleptic_gregorian"
-    try:
-        dates = [make_date(*row, calendar=calendar) for row in numbers]
-    except ValueError:
-        calendar = "360_day"
-        dates = [make_date(*row, calendar=calendar) for row in numbers]
-    seconds = np.asarray(cftime.date2num(dates, _TIME_UNITS, calendar), dtype=np.float64)
-    attrs = {"standard_name": "time", "units": _TIME_UNITS, "calendar": calendar, "axis": "T"}
-    if times is None:
-        return {"time": Array((), seconds.dtype, attrs, seconds[0])}
-    return {"time": Array(("time",), seconds.dtype, attrs, seconds)}
 
 
 @contextmanager

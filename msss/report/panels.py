@@ -13,7 +13,8 @@ from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from msss.geo import borders
-from msss.report.frame import Frame, Raster
+from msss.geo.raster import Raster
+from msss.report.base_map import BaseMap
 from msss.report.style import figure, shortened
 
 # Inches around the panels: for tick labels, a panel's title, the heading, and the colour bar.
@@ -70,7 +71,7 @@ class ColourScale:
 
 def draw_maps(
     path: Path,
-    frame: Frame,
+    frame: BaseMap,
     panels: Sequence[Panel],
     scale: ColourScale,
     *,

@@ -37,6 +37,11 @@ def serial() -> AbstractContextManager[None]:
     return _held_to("synchronous")
 
 
+def is_serial() -> bool:
+    """Return whether this thread is within `serial`."""
+    return _scheduler.get() == "synchronous"
+
+
 def in_this_process() -> AbstractContextManager[None]:
     """Keep this thread's nested work off any cluster, for data that is too large to send."""
     return _held_to("threads") if active_client() else nullcontext()

@@ -24,12 +24,6 @@ _receiver: ContextVar[Callable[[str, int | None, int], object] | None]
 _receiver = ContextVar("receiver", default=None)
 _heading: ContextVar[str] = ContextVar("heading", default="")
 
-Progress = Callable[..., None]
-
-
-def quiet(stage: str, total: int | None = None) -> None:
-    """Show no progress."""
-
 
 def step(stage: str, total: int | None = None, count: int = 1) -> None:
     """Report `count` more steps of a stage, which has `total` steps if that is known."""

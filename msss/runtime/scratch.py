@@ -7,9 +7,10 @@ import signal
 import socket
 import tempfile
 import time
+import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -50,6 +51,13 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     finally:
         lock.release()
         shutil.rmtree(work, ignore_errors=True)
+
+
+def temporary_folder(owner: object) -> Path:
+    """Return a scratch folder among the system's temporary files, which lasts as `owner` does."""
+    stack = ExitStack()
+    weakref.finalize(owner, stack.close)
+    return stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
 
 
 def remove_abandoned(parent: Path) -> None:

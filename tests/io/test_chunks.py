@@ -5,7 +5,6 @@ import xarray as xr
 from distributed import Client, LocalCluster
 
 from msss import read
-from msss.pipeline.design import Design
 from msss.runtime.parallel import compute, map_threads
 from tests.io.files import abi_file, lonlat_file
 
@@ -34,11 +33,8 @@ def assert_same_as_in_memory(inputs, chunks):
     whole, lazy = read(**inputs), read(**inputs, chunks=chunks)
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed too early")):
         assert lazy.value.chunks and lazy.attrs == whole.attrs
-    X, y, _ = Design.of(lazy).training(lazy)
-    assert max(X.chunks[0]) <= max(chunks, 50)
+    assert max(lazy.value.chunks[0]) <= max(chunks, 50)
     xr.testing.assert_identical(compute(lazy)[0], whole)
-    for found, expected in zip(compute(X, y), Design.of(whole).training(whole), strict=False):
-        np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("chunks", [1, 333, 10**6])

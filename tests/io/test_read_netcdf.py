@@ -245,8 +245,7 @@ def test_a_time_and_a_level(cube, time):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"level": 500}, "3 times.*2020-02-28T06:00:00"),
-        ({"time": "2020-02-28", "level": 500}, "2 times that match"),
+        ({"time": "2021", "level": 500}, "no time that matches.*2020-02-28T06:00:00"),
         ({"time": 3, "level": 500}, "from 0 to 2"),
         ({"time": 0}, "2 levels along 'plev'.*850, 500"),
         ({"time": 0, "level": 700}, "no level 700"),

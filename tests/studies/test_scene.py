@@ -8,8 +8,7 @@ import xarray as xr
 from pyproj import Geod
 
 import msss
-from msss.config_file import load_config
-from msss.pipeline.demo import CONFIG_NAME, run_demo
+from msss.cli.demo import CONFIG_NAME, run_demo
 from msss.studies import scene
 
 STRIDE = 8
@@ -32,7 +31,7 @@ def demo(tmp_path_factory):
     """The demo on one pixel in 64, with short searches and a coarse grid."""
     out = tmp_path_factory.mktemp("demo")
     quick = ["models.hyper-g.max_iter=50", "grid.spacing_km=40"]
-    text = run_demo(out, lambda path: load_config(path, quick), stride=STRIDE)
+    text = run_demo(out, quick, stride=STRIDE)
     return out, json.loads((out / "summary.json").read_text()), text
 
 
@@ -69,11 +68,11 @@ def test_every_output_says_synthetic_and_albedo_stays_in_bounds(demo):
         grid = xr.load_dataset(out / f"{name}.nc")
         assert grid.title.startswith("SYNTHETIC")
         assert 0 <= grid.lower.min() < grid.upper.max() <= 1
-        assert msss.load(out / f"{name}.model.nc").metadata_["design"]["attrs"]["synthetic"]
+        assert msss.load(out / f"{name}.model.nc").description_["synthetic"]
 
 
 def test_an_edited_config_is_not_replaced(demo, tmp_path):
     assert CONFIG_NAME not in demo[1]["files"]
     (tmp_path / CONFIG_NAME).write_text((demo[0] / CONFIG_NAME).read_text() + "transform: log\n")
     with pytest.raises(msss.InputError, match="is not the demo's own config"):
-        run_demo(tmp_path, load_config)
+        run_demo(tmp_path)

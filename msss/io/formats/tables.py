@@ -66,7 +66,7 @@ def is_table(source: str | Path) -> bool:
     return is_table_output(source) or _has_suffix(source, _EXCEL)
 
 
-def is_table_output(path: str | Path) -> bool:
+def is_table_output(path: str | os.PathLike) -> bool:
     """Tell by its name whether a file is a table of a kind that `write_table` writes."""
     return _has_suffix(path, f"{_PARQUET}|{_TEXT}")
 
@@ -179,7 +179,7 @@ def _attributes(table: Table, name: str) -> dict[str, Any]:
     return {"units": units} if units else {}
 
 
-def _has_suffix(source: str | Path, pattern: str) -> bool:
+def _has_suffix(source: str | os.PathLike, pattern: str) -> bool:
     return re.search(pattern, short_name(str(source)).casefold()) is not None
 
 

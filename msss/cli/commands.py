@@ -1,0 +1,297 @@
+"""The `msss` command. Each command imports its work when it runs, so that --help is quick."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from msss import __version__
+from msss.errors import InputError
+
+if TYPE_CHECKING:
+    from msss.mapping.answers import Outcome
+
+FAILED_SCENES = 1
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _text(flag: str, metavar: str, help: str) -> Any:
+    return Option(flag, metavar=metavar, help=help, show_default=False)
+
+
+Variable = Annotated[str | None, _text("--var", "NAME", "The variable or column to read.")]
+Region = Annotated[
+    str | None,
+    _text("--region", "R", "conus, land, ocean, WEST,SOUTH,EAST,NORTH or a GeoJSON file."),
+]
+Minimum = Annotated[float | None, _text("--min", "X", "Leave out values below this.")]
+Maximum = Annotated[float | None, _text("--max", "X", "Leave out values above this.")]
+Quality = Annotated[
+    str, Option(metavar="Q", help="Quality flags to keep: best, all, or names with commas.")
+]
+Time = Annotated[str | None, _text("--time", "T", "A time, in ISO form or as an index from 0.")]
+Level = Annotated[str | None, _text("--level", "L", "A level's value, or DIMENSION=VALUE.")]
+Group = Annotated[str | None, _text("--group", "G", "The NetCDF group that holds the variable.")]
+Crs = Annotated[str | None, _text("--crs", "CRS", "The coordinates' system, such as EPSG:32633.")]
+Missing = Annotated[list[float] | None, _text("--missing", "X", "A no-data value. Repeatable.")]
+Like = Annotated[str | None, _text("--like", "GRID", "A file whose grid to use.")]
+Spacing = Annotated[float | None, _text("--spacing-km", "KM", "The cell size of a new grid.")]
+Crop = Annotated[bool, Option("--crop", help="End the grid at the region.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"msss {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Complete maps with honest uncertainty from big, gappy satellite fields.
+
+    Try `msss demo`, or `msss fill FILE -o filled.nc` on a file of your own.
+    """
+
+
+@app.command()
+def run(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A YAML file.")],
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="DIR", help="The output folder.  [default: msss-CONFIG]"),
+    ] = None,
+    overrides: Annotated[
+        list[str] | None,
+        _text("--set", "KEY=VALUE", "Change a key, as in grid.spacing_km=8. Repeatable."),
+    ] = None,
+) -> None:
+    """Fit, score and map the models of a config, and write a report."""
+    from msss.cli.config_file import load_config
+
+    settings = load_config(config, overrides or ())
+    from msss.cli.run import run_config
+
+    _finish(run_config(settings, out))
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The output folder.")] = Path(
+        "msss-demo"
+    ),
+) -> None:
+    """Make a synthetic East + West albedo scene, and run it."""
+    from msss.cli.demo import run_demo
+
+    print(run_demo(out))
+
+
+@app.command()
+def fill(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="NetCDF files, tables or URLs.")],
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="OUT", help="A .nc, .zarr, .tif, .csv or .parquet.")
+    ],
+    variable: Variable = None,
+    region: Region = None,
+    mask: Annotated[
+        str | None, _text("--mask", "M", "VARIABLE or FILE:VARIABLE, 0 to leave out; or observed.")
+    ] = None,
+    max_distance_km: Annotated[
+        float | None, _text("--max-distance-km", "KM", "Fill no farther than this from data.")
+    ] = None,
+    like: Like = None,
+    spacing_km: Spacing = None,
+    crop: Crop = False,
+    minimum: Minimum = None,
+    maximum: Maximum = None,
+    quality: Quality = "best",
+    time: Time = None,
+    level: Level = None,
+    group: Group = None,
+    crs: Crs = None,
+    missing: Missing = None,
+    covariates: Annotated[
+        list[str] | None,
+        _text("--covariate", "C", "view_zenith, satellite, VARIABLE or FILE:VARIABLE. Repeatable."),
+    ] = None,
+    error: Annotated[
+        str | None, _text("--error", "NAME", "The variable of standard errors, used as weights.")
+    ] = None,
+    transform: Annotated[
+        str | None, _text("--transform", "T", "log or logit, for a skewed or bounded field.")
+    ] = None,
+    bounds: Annotated[
+        str | None, _text("--bounds", "LOW,HIGH", "Limits on the result, either empty; or none.")
+    ] = None,
+    view_zenith: Annotated[
+        float | None, _text("--view-zenith", "DEGREES", "The angle that the result is for.")
+    ] = None,
+    window_minutes: Annotated[
+        float | None, _text("--window-minutes", "M", "Pool the times within this of the first.")
+    ] = None,
+    across_time: Annotated[
+        bool, Option(" /--no-across-time", show_default=False, help="Fit each date alone.")
+    ] = True,
+    save: Annotated[Path | None, _text("--save", "MODEL", "Also save the fitted model.")] = None,
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="The random seed.")] = None,
+) -> None:
+    """Fill the gaps of each date on the input's own grid, with uncertainty."""
+    from msss.mapping.fill import fill_with
+    from msss.mapping.mapper import Mapper
+
+    mapper = Mapper(
+        covariates=covariates or (),
+        region=region,
+        mask=mask,
+        view_zenith=view_zenith,
+        transform=transform,
+        bounds=_bounds(bounds),
+        across_time=across_time,
+        random_state=seed,
+    )
+    outcome = fill_with(
+        mapper,
+        files,
+        variable,
+        out,
+        save,
+        max_distance_km,
+        like=like,
+        spacing_km=spacing_km,
+        crop=crop,
+        keep=_keep(minimum, maximum),
+        quality=quality,
+        time=time,
+        level=level,
+        group=group,
+        crs=crs,
+        missing=missing or (),
+        error=error,
+        window_minutes=window_minutes,
+    )
+    _finish(outcome)
+
+
+@app.command()
+def predict(
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="From `msss run` or `msss fill --save`.")
+    ],
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="OUT", help="A table for --at, a grid for --like.")
+    ],
+    at: Annotated[str | None, _text("--at", "POINTS", "A table of places.")] = None,
+    like: Like = None,
+    spacing_km: Spacing = None,
+    time: Time = None,
+    crop: Crop = False,
+    variable: Variable = None,
+    group: Group = None,
+    crs: Crs = None,
+    region: Region = None,
+) -> None:
+    """Predict from a saved model, at points or on a grid."""
+    if sum(given is not None for given in (at, like, spacing_km)) != 1:
+        raise InputError(
+            "Say where to predict: either --at POINTS, --like GRID or --spacing-km KM."
+        )
+    from msss.mapping.answers import predict
+    from msss.mapping.mapper import Mapper
+    from msss.mapping.stored import load
+    from msss.runtime.atomic import refuse_overwrite
+
+    refuse_overwrite(out, [model])
+    if not isinstance(mapper := load(model), Mapper):
+        raise InputError(
+            f"{model} was fitted to bare arrays, so it does not know where on the Earth it "
+            "lies. Open it with msss.load, and call its predict method."
+        )
+    choices = {"variable": variable, "group": group, "crs": crs}
+    target = mapper.target(at, like, spacing_km, region=region, crop=crop, **choices)
+    _finish(predict(mapper, target, mapper.moments(target, time), out))
+
+
+@app.command()
+def inspect(
+    file: Annotated[str, Argument(metavar="FILE", help="A NetCDF file, table or URL.")],
+    variable: Variable = None,
+    region: Region = None,
+    minimum: Minimum = None,
+    maximum: Maximum = None,
+    quality: Quality = "best",
+    time: Time = None,
+    level: Level = None,
+    group: Group = None,
+    crs: Crs = None,
+    missing: Missing = None,
+) -> None:
+    """Show what would be read from a file, and what each filter removes."""
+    from msss.io.inspect import inspect_file
+
+    text = inspect_file(
+        file,
+        variable=variable,
+        region=region,
+        keep=_keep(minimum, maximum),
+        quality=quality,
+        time=time,
+        level=level,
+        group=group,
+        crs=crs,
+        missing=missing or (),
+    )
+    print(text)
+
+
+@app.command()
+def reproduce(
+    study: Annotated[
+        str, Argument(metavar="STUDY", help="calibration, hinge, tree-1d or glm-pep.")
+    ],
+    quick: Annotated[bool, Option("--quick", help="Use smaller samples and fewer seeds.")] = False,
+    seeds: Annotated[int | None, Option(min=1, metavar="N", help="How many seeds to run.")] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="DIR", help="The folder for figures.  [default: msss-STUDY]"),
+    ] = None,
+) -> None:
+    """Rerun a published study, and print our results beside theirs."""
+    from msss.studies.reproduce import reproduce
+
+    reproduce(study, out or Path(f"msss-{study}"), quick, seeds)
+
+
+def _keep(minimum: float | None, maximum: float | None) -> dict[str, float]:
+    return {end: value for end, value in (("min", minimum), ("max", maximum)) if value is not None}
+
+
+def _bounds(text: str | None) -> Any:
+    if text is None or text.strip().casefold() == "none":
+        return text and "none"
+    try:
+        low, high = (float(end) if end.strip() else None for end in text.split(","))
+    except ValueError:
+        raise InputError(f"--bounds is {text!r}. Give LOW,HIGH, as in 0,1 or 0, or none.") from None
+    return low, high
+
+
+def _finish(outcome: "Outcome") -> None:
+    print(outcome.text)
+    for name, reason in outcome.failures.items():
+        print(f"msss: {name} failed: {reason}", file=sys.stderr)
+    if outcome.failures:
+        raise typer.Exit(FAILED_SCENES)

@@ -1,0 +1,259 @@
+"""The schema of the config of `msss run`."""
+
+import os
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_validator,
+)
+
+from msss.errors import unknown_name
+
+MAX_MODELS = 12
+
+
+def _not_a_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"Give a number, not {str(value).lower()}.")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
+def _open_if_none(value: Any) -> Any:
+    return (None, None) if _folded(value) == "none" else value
+
+
+Listed, Folded = BeforeValidator(_as_list), BeforeValidator(_folded)
+Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
+Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
+Positive = Annotated[Number, Field(gt=0)]
+Count = Annotated[Whole, Field(gt=0)]
+Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Transform = Annotated[Literal["log", "logit", "none"], Folded]
+Bounds = Annotated[tuple[Number | None, Number | None], BeforeValidator(_open_if_none)]
+PriorOptions = dict[str, Whole | Number | Text]
+
+
+class Section(BaseModel):
+    """A group of keys. A key left empty takes its default."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return {} if given is None else given
+        for key in given:
+            if key not in cls.model_fields:
+                raise unknown_name("key", key, cls.model_fields)
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class Keep(Section):
+    """The range of values to keep, ends included."""
+
+    min: Number | None = None
+    max: Number | None = None
+
+
+class FileVariable(Section):
+    """A covariate, mask or error in a file of its own."""
+
+    file: Text
+    variable: Text | None = None
+    name: Text | None = None
+
+
+class ViewZenith(Section):
+    """The angle that maps are drawn for, where not the smallest among the satellites."""
+
+    angle: Annotated[Number, Field(ge=0, lt=90)] | None = None
+    satellite: Annotated[Number, Field(ge=-180, le=360)] | None = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if (self.angle is None) == (self.satellite is None):
+            raise ValueError("Give either `angle` or `satellite`, in degrees.")
+        return self
+
+
+class Holdout(Section):
+    """Which observations are kept back to score the models."""
+
+    kind: Annotated[Literal["both", "random", "blocks", "none"], Folded] = "both"
+    fraction: Annotated[Number, Field(gt=0, lt=1)] = 0.1
+    block_km: Annotated[Number, Field(ge=1e-6)] | None = None
+    refit: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_alone(cls, given: Any) -> Any:
+        return {"kind": given or "none"} if given is False or isinstance(given, str) else given
+
+    @property
+    def refits(self) -> bool:
+        """Whether maps come from a second fit, to all the data."""
+        if self.kind == "none":
+            return False
+        # Held-out blocks would leave holes in a map where there are data.
+        return self.kind != "random" if self.refit is None else self.refit
+
+
+class Model(Section):
+    """Arguments of `msss.MSSS`. Those left out take its defaults."""
+
+    unselected: Annotated[Literal["shrink", "zero"], Folded] | None = None
+    g_prior: Text | PriorOptions | None = None
+    split_prior: Number | Text | tuple[Positive, Positive] | PriorOptions | None = None
+    coefficients: Annotated[Literal["posterior", "least-squares"], Folded] | None = None
+    roots: Count | None = None
+    kernel: Annotated[Literal["bezier", "wendland"], Folded] | None = None
+    nu: Positive | None = None
+    width: Positive | None = None
+    n_dims: Literal[2] | None = None
+    max_iter: Annotated[Whole, Field(ge=0)] | None = None
+    n_models: Count | None = None
+    max_depth: Count | None = None
+    transform: Transform | None = None
+    bounds: Bounds | None = None
+    random_state: Annotated[Whole, Field(ge=0, lt=2**63)] | None = None
+
+
+class GridSettings(Section):
+    """The grid of the maps."""
+
+    spacing_km: Positive | None = None
+    max_distance_km: Positive | None = None
+    format: Annotated[Literal["netcdf", "zarr", "geotiff"], Folded] = "netcdf"
+    native: bool = False
+    crop: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _native_alone(cls, given: Any) -> Any:
+        return {"native": True} if _folded(given) == "native" else given
+
+    @model_validator(mode="after")
+    def _one_grid(self) -> Self:
+        if self.native and self.spacing_km is not None:
+            raise ValueError("The native grid has its own spacing. Leave `spacing_km` out.")
+        if self.crop and not self.native:
+            raise ValueError("Only the native grid needs `crop`: any other ends at the region.")
+        return self
+
+
+class Series(Section):
+    """How files and time steps are grouped into scenes, and whether those inform each other."""
+
+    window_minutes: Annotated[Number, Field(ge=0)] | None = None
+    across_time: bool = True
+
+
+class Config(Section):
+    """Everything that `msss run` needs. docs/config.md explains each key."""
+
+    inputs: Annotated[list[Text], Field(min_length=1), Listed]
+    title: Text | None = None
+    variable: Text | None = None
+    group: Text | None = None
+    time: Whole | Text | None = None
+    level: Number | Text | dict[str, Number | Text] | None = None
+    crs: Text | None = None
+    quality: Text | list[Whole | Text] = "best"
+    missing: Annotated[list[Number], Listed] = []
+    keep: Keep = Keep()
+    region: Text | tuple[Number, Number, Number, Number] | None = None
+    mask: Text | FileVariable | None = None
+    covariates: Annotated[list[Text | FileVariable], Listed] = []
+    view_zenith: ViewZenith | None = None
+    error: Text | FileVariable | None = None
+    transform: Transform = "none"
+    bounds: Bounds | None = None
+    holdout: Holdout = Holdout()
+    models: dict[Text, Model] = Field({"default": Model()}, min_length=1, max_length=MAX_MODELS)
+    grid: GridSettings = GridSettings()
+    series: Series = Series()
+    seed: Annotated[Whole, Field(ge=0, lt=2**63)] | None = None
+    scheduler: Text | None = None
+    chunks: Annotated[Whole, Field(ge=100)] | None = None
+
+    _path: Path | None = PrivateAttr(None)
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def path(self) -> Path | None:
+        """The file that the config came from."""
+        return self._path
+
+    @property
+    def folder(self) -> Path:
+        """The folder that relative paths start from."""
+        return self._folder
+
+    def resolved(self) -> dict[str, Any]:
+        """Return the settings in force as plain data, without the passwords and tokens of URLs."""
+        from msss.io.sources import without_secrets
+
+        def cleaned(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: cleaned(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [cleaned(item) for item in value]
+            return without_secrets(value) if isinstance(value, str) else value
+
+        settings = cleaned(self.model_dump(mode="json", exclude_none=True))
+        return {key: value for key, value in settings.items() if value not in ([], {})}
+
+    def read_options(self) -> dict[str, Any]:
+        """Return the keyword arguments of `msss.read`, with absolute paths."""
+        keys = {"variable", "group", "time", "level", "crs", "quality", "missing", "keep"}
+        keys |= {"region", "mask", "covariates", "error"}
+        given = self.model_dump(include=keys, exclude_none=True)
+        return {key: anchored(key, value, self.folder) for key, value in given.items()}
+
+    def model_arguments(self, name: str) -> dict[str, Any]:
+        """Return the arguments of `msss.MSSS` for one model, with the top-level defaults."""
+        shared = {"transform": self.transform, "bounds": self.bounds, "random_state": self.seed}
+        arguments = shared | self.models[name].model_dump(exclude_none=True)
+        transform = arguments.pop("transform")
+        return arguments | {"target_transform": None if transform == "none" else transform}
+
+
+def anchored(key: str, value: Any, folder: Path) -> Any:
+    """Start the relative paths in a top-level key's value from `folder`."""
+    if key not in ("inputs", "region", "mask", "covariates", "error", "file"):
+        return value
+    if isinstance(value, list):
+        return [anchored(key, item, folder) for item in value]
+    if isinstance(value, dict) and "file" in value:
+        return value | {"file": anchored("file", value["file"], folder)}
+    if not isinstance(value, str) or "://" in value:
+        return value
+    # A region may also be a name, and a covariate a variable of the inputs.
+    path = os.path.join(folder, os.path.expanduser(value))
+    if key == "region":
+        return path if value.casefold().endswith("json") else value
+    if key in ("mask", "covariates", "error"):
+        from msss.io.covariates import FILE_AND_VARIABLE
+
+        return path if FILE_AND_VARIABLE.fullmatch(value) else value
+    return path

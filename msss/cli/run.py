@@ -1,0 +1,80 @@
+"""`msss run`: from a config to an output folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msss import __version__
+from msss.cli import folder
+from msss.cli.cluster import connected
+from msss.cli.config import Config
+from msss.cli.config_file import load_config
+from msss.cli.study import Study, open_study
+from msss.io.inputs import Inputs
+from msss.io.recent import reusing_downloads
+from msss.io.sources import fingerprint
+from msss.mapping.answers import Outcome
+from msss.mapping.mapper import warn_of
+from msss.mapping.shelf import LastingShelf, Shelf, digest
+from msss.report.report import text_report
+from msss.runtime.progress import shown
+from msss.runtime.seeds import as_seed
+
+# These keys bear on no date's observations, or are among the causes of each record that they do.
+_NOT_SHARED = {"inputs", "title", "time", "series", "scheduler", "chunks", "grid", "holdout"}
+
+
+def run(
+    config: str | os.PathLike, out: str | os.PathLike | None = None, overrides: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Fit, score and map the models of a config, and write a report, as `msss run` does.
+
+    Parameters
+    ----------
+    config : path
+        A YAML file.
+    out : path, optional
+        The output folder. The default for ``study.yaml`` is ``msss-study``.
+    overrides : sequence of str
+        Each ``dotted.key=value``, to change a key of the config.
+
+    Returns
+    -------
+    dict
+        What ``summary.json`` holds.
+    """
+    outcome = run_config(load_config(config, overrides), out)
+    warn_of(outcome.failures)
+    return outcome.result
+
+
+@shown()
+@reusing_downloads()
+def run_config(config: Config, out: str | os.PathLike | None = None) -> Outcome:
+    """Run a config, as one scene or as a series if its inputs hold several times."""
+    out = Path(out or f"msss-{config.path and config.path.stem}").expanduser()
+    with connected(config.scheduler), folder.locked(out):
+        inputs = open_study(config)
+        names = folder.output_names(config, inputs.is_series)
+        protected = [*inputs.files, *filter(None, [config.path])]
+        folder.check_folder(out, names, protected)
+        shelf, seed = Shelf(), as_seed(config.seed)
+        if inputs.is_series:
+            shelf, seed = _resume(config, inputs, out, protected)
+        with folder.output_folder(out, names, protected) as staging:
+            summary = Study(config.model_copy(update={"seed": seed}), inputs, shelf).write(staging)
+        failures = {row["scene"]: row["error"] for row in summary.get("failures", [])}
+        if isinstance(shelf, LastingShelf) and not failures and config.time is None:
+            shelf.remove_unused()
+    return Outcome(summary, f"{text_report(summary)}\n\nOpen {out / folder.REPORT}", failures)
+
+
+def _resume(config: Config, inputs: Inputs, out: Path, protected: list[Any]) -> tuple[Shelf, int]:
+    """Return the shelf of a series, and its seed: the last run's, if it had these settings."""
+    plan = folder.finished_plan(out, protected)
+    shared = config.model_dump(exclude=_NOT_SHARED | {"models"})
+    settings = digest([__version__, shared, [*map(fingerprint, inputs.side_files)]])
+    seed = plan["seed"] if plan.get("settings") == settings else as_seed(config.seed)
+    plan = {"msss_version": __version__, "settings": settings, "seed": seed}
+    return LastingShelf(out / folder.FINISHED, plan, lambda: folder.write_plan(out, plan)), seed

@@ -1,0 +1,289 @@
+"""The steps of a run, for one scene or a series: survey, fit, score, refit, map and report."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msss import __version__
+from msss.cli import figures, folder
+from msss.cli.config import Config
+from msss.errors import InputError
+from msss.geo.footprint import Extent
+from msss.io.dates import Date
+from msss.io.inputs import Inputs
+from msss.io.scene import FILTERS
+from msss.io.sources import expand_paths
+from msss.io.timeline import spoken
+from msss.mapping import metadata, validation
+from msss.mapping.domain import Domain
+from msss.mapping.holdout import Split
+from msss.mapping.mapper import Mapper
+from msss.mapping.outputs import open_output
+from msss.mapping.predictions import WORTH_KEEPING, Prediction, moments_of
+from msss.mapping.shelf import Shelf
+from msss.mapping.targets import Target
+from msss.mapping.tasks import Task, reason
+from msss.model.estimator import MSSS
+from msss.report.report import write_report
+from msss.runtime import progress
+
+_FIELD = ("variable", "long_name", "units", "quality")
+
+
+def open_study(config: Config) -> Inputs:
+    """Check every model's arguments, and then open the inputs."""
+    for name in config.models:
+        with _naming(name):
+            MSSS(**config.model_arguments(name)).check_arguments()
+    mapper, reading = _mapper(config, next(iter(config.models)))
+    return mapper.open(expand_paths(config.inputs, config.folder), **reading, versioned=True)
+
+
+class Study:
+    """The models of a config, which has its seed, on its inputs. Work on the shelf is reused."""
+
+    def __init__(self, config: Config, inputs: Inputs, shelf: Shelf) -> None:
+        assert config.seed is not None
+        self.config, self.inputs, self.shelf = config, inputs, shelf
+        holdout, times = config.holdout, inputs.timeline.times
+        self.split = Split(holdout.kind, holdout.fraction, holdout.block_km, config.seed)
+        self.shown = dict(zip(times, spoken(times), strict=True))
+        self.failures: dict[str, str] = {}
+        self.scenes = self._each("survey", lambda date: partial(_survey, date, self.split))
+        extents = {
+            time: Extent.from_record(extent)
+            for time, scene in self.scenes.items()
+            if (extent := scene.pop("extent"))
+        }
+        if not extents:
+            self._refuse_emptiness()
+        parts = [
+            (scene["holdout"]["training"], scene["observations"]) for scene in self.scenes.values()
+        ]
+        if not any(training for training, _ in parts):
+            raise InputError(
+                f"The hold-out takes all {sum(count for _, count in parts):,} observations. "
+                "Lower holdout.fraction or holdout.block_km, or write `holdout: none`."
+            )
+        holds_out = any(training < count for training, count in parts)
+        self.training = (
+            inputs.select(self.split.training, repr(self.split)) if holds_out else inputs
+        )
+        self.refits = holdout.refits and holds_out
+        for scene in self.scenes.values():
+            scene["holdout"]["refit"], scene["models"] = self.refits, {}
+
+        self.domain, self.spacing_km = (
+            Domain.of(inputs),
+            min(own.spacing_km for own in extents.values()),
+        )
+        try:
+            self.plane = Target.covering(extents, inputs.region, config.grid.spacing_km)
+        except InputError as error:
+            raise InputError(str(error).replace("spacing_km", "grid.spacing_km", 1)) from None
+        self.target = self._native() if config.grid.native else self.plane
+        moments = moments_of(self.target, inputs.timeline, inputs)
+        # A covariate that the grid lacks is refused now, and not after the fit.
+        next(own for own in moments if own.time in extents).cells(self.domain, self.target)
+        self.reused = set(times)
+
+    def write(self, staging: Path, truth: dict | None = None) -> dict[str, Any]:
+        """Write the whole run into a folder, and return its summary.
+
+        `truth` holds the covariate effects that synthetic data were made with.
+        """
+        config, inputs = self.config, self.inputs
+        album, traces = figures.Album(self.target, self.plane, inputs.is_series), {}
+        for name in config.models:
+            with _naming(name), progress.under(name):
+                mapper = self._fit(name)
+                album.pictures[name] = self._map(name, mapper, staging, album)
+            mapper.save(staging / folder.model_files(config)[name]["model"])
+            if not inputs.is_series:
+                traces[name] = mapper.model_.trace_
+            notes = mapper.recipe_.design.notes
+            del mapper  # frees the posterior before the next fit
+
+        field = metadata.at_times(inputs.description, [] if inputs.is_series else [*self.shown])
+        summary = {
+            "msss_version": __version__,
+            "title": metadata.heading(field, config.title),
+            **{key: field[key] for key in _FIELD},
+            "synthetic": bool(field["synthetic"]),
+            "seed": config.seed,
+            "grid": self._describe_grid(),
+            "notes": notes,
+        }
+        progress.step("Drawing")
+        if inputs.is_series:
+            summary |= self._describe_series() | {"config": config.resolved()}
+            figures.write_scores(staging / "scores.csv", summary)
+            figures.draw_series(staging, summary, album, self.shown)
+        else:
+            (scene,) = self.scenes.values()
+            summary |= scene | ({"true_effects": truth} if truth else {})
+            summary["config"] = config.resolved()
+            for name, files in folder.model_files(config).items():
+                summary["models"][name]["files"] = files
+            figures.draw_scene(staging, summary, album, inputs.dates[0].read(), self.split, traces)
+        page = "series.html" if inputs.is_series else "scene.html"
+        write_report(staging / folder.REPORT, page, summary)
+        folder.write_summary(staging, summary)
+        return summary
+
+    def _fit(self, name: str) -> Mapper:
+        """Fit a model to the training part, score it, and perhaps fit it again to everything."""
+        mapper = _mapper(self.config, name)[0].fit_inputs(self.training, self.domain, self.shelf)
+        fits, training = mapper.fits_, {date.time: date for date in self.training.dates}
+
+        def task_for(date: Date) -> Task:
+            fit = fits.at(date.time) if self.training is not self.inputs else None
+            return partial(validation.score, fit, self.split, date, training[date.time])
+
+        keys = {time: summary["key"] for time, summary in fits.summaries.items()}
+        scores = self._each("scores", task_for, keys)
+        seconds = {time: own["model"]["seconds"] for time, own in fits.summaries.items()}
+        if self.refits:
+            del fits  # two posteriors at once would double the memory
+            with progress.under("refit"):
+                mapper.fit_inputs(self.inputs, self.domain, self.shelf)
+        self.failures = mapper.fits_.failures | self.failures
+        self.reused &= mapper.fits_.reused
+        for time in mapper.fits_.summaries.keys() & scores.keys() & self.scenes.keys():
+            record = mapper.fits_.summaries[time]["model"]
+            timing = {"seconds": seconds.get(time, record["seconds"])}
+            self.scenes[time]["models"][name] = record | timing | scores[time]
+        return mapper
+
+    def _map(self, name: str, mapper: Mapper, staging: Path, album: figures.Album) -> dict:
+        """Write a model's grid, and return its pictures."""
+        config, target, timeline = self.config, self.target, mapper.timeline_
+        names = [*["filled"] * config.grid.native, *metadata.MEANINGS, "depth", "distance_to_data"]
+        moments = moments_of(target, timeline, mapper.inputs_)
+        limit, path = config.grid.max_distance_km, folder.model_files(config)[name]["grid"]
+        prediction = Prediction(mapper, target, moments, names, limit, self.shelf)
+        pictures = album.blank([time for time in timeline.times if time not in self.failures])
+        with open_output(
+            staging / path,
+            target,
+            moments,
+            timeline.calendar,
+            names,
+            mapper.description_,
+            ["filled"],
+            config.title,
+        ) as output:
+            output.write(album.watching(prediction, pictures))
+            own = {"model": name, "model_arguments": config.model_arguments(name)}
+            output.writer.describe(own | {"seed": config.seed})
+        self.failures = prediction.failures | self.failures
+        if not prediction.counts["predicted"]:
+            raise InputError(
+                next(iter(prediction.failures.values()), None)
+                or "No cell of the grid is both in the region and near enough to the data. "
+                "Lower grid.spacing_km, or raise grid.max_distance_km."
+            )
+        return pictures
+
+    def _each(
+        self, kind: str, task_for: Callable[[Date], Task], causes: dict[str, str] | None = None
+    ) -> dict[str, Any]:
+        """Return the record that a task makes of each date. In a series, failures are noted."""
+        dates, records = self.inputs.dates, {}
+        names = {
+            date: self.shelf.name(kind, date.key, repr(self.split), (causes or {}).get(date.time))
+            if self.shelf.is_lasting and date.size >= WORTH_KEEPING
+            else None
+            for date in dates
+            if causes is None or date.time in self.scenes
+        }
+        stage = {"survey": "Reading", "scores": "Scoring"}[kind]
+        how = stage, max(date.size for date in dates), not all(date.travels for date in dates)
+        for date, result, _ in self.shelf.each(names, task_for, *how):
+            if not isinstance(result, Exception):
+                records[date.time] = result
+            elif self.inputs.is_series:
+                self.failures.setdefault(date.time, reason(result))
+            else:
+                raise result
+        return records
+
+    def _refuse_emptiness(self) -> None:
+        date = self.inputs.dates[0]
+        try:
+            date.read().require(2, date.description)
+        except InputError as error:
+            if not self.inputs.is_series:
+                raise
+            count, first = len(self.shown), self.shown[date.time]
+            raise InputError(f"All {count:,} scenes failed. The first, {first}: {error}") from None
+
+    def _native(self) -> Target:
+        if target := Target.own_grid(self.inputs):
+            return target.cropped(self.config.grid.crop)
+        raise InputError(
+            f"grid is native, but {self.inputs.sources[0].label} holds scattered points. "
+            "Give grid.spacing_km, or leave grid out."
+        )
+
+    def _describe_grid(self) -> dict[str, Any]:
+        grid, spacing = self.target.grid, self.target.spacing_km or self.spacing_km
+        return {"crs": grid.crs and grid.crs.srs, "spacing_km": spacing, "shape": [*grid.shape]}
+
+    def _describe_series(self) -> dict[str, Any]:
+        good = [time for time in self.shown if time in self.scenes and time not in self.failures]
+        if not good:
+            time, error = next(iter(self.failures.items()))
+            raise InputError(f"All {len(self.shown):,} scenes failed. The first, {time}: {error}")
+        failed = [time for time in self.shown if time in self.failures]
+        return {
+            "reused": len(self.reused.intersection(good)),
+            "failures": [
+                *(
+                    {"scene": self.shown[time], "time": time, "error": self.failures[time]}
+                    for time in failed
+                ),
+                *({"scene": name, "error": error} for name, error in self.inputs.failures.items()),
+            ],
+            "scenes": [
+                {"scene": self.shown[time], **self.scenes[time], "time": time} for time in good
+            ],
+            "sheets": folder.sheet_names(self.config),
+        }
+
+
+def _mapper(config: Config, name: str) -> tuple[Mapper, dict[str, Any]]:
+    """Return the mapper of one of a config's models, and the options with which it reads."""
+    reading = config.read_options()
+    own = {key: reading.pop(key) for key in ("covariates", "region", "mask") if key in reading}
+    rule = config.view_zenith and config.view_zenith.model_dump()
+    model = MSSS(**config.model_arguments(name))
+    reading |= {"chunks": config.chunks, "window_minutes": config.series.window_minutes}
+    return Mapper(model, **own, view_zenith=rule, across_time=config.series.across_time), reading
+
+
+def _survey(date: Date, split: Split) -> dict[str, Any]:
+    """Return what summary.json says of a date's data, and their extent."""
+    obs, description = date.read(), date.description
+    tally = obs.tally
+    return {
+        "synthetic": bool(description["synthetic"]),
+        **{key: description[key] for key in (*_FIELD, "sources")},
+        "time": date.time if "T" in date.time else None,
+        "pixels": tally.pixels,
+        "removed": {name: tally.removed[name] for name in FILTERS if name != "no_time"},
+        "no_data_codes": dict(tally.codes),
+        "observations": obs.count,
+        "holdout": split.describe(obs),
+        "extent": obs.footprint.extent.to_record() if obs.count > 1 else None,
+    }
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Model {name!r}: {error}") from None

@@ -1,0 +1,123 @@
+"""Where a set of observations lies: its plane, its outline, its spacing and the distance to it."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import shapely
+
+from msss.geo.projections import NOWHERE, Projection, fitting_projection
+from msss.geo.raster import Bounds, bounds_in, cell_means, longer_side
+from msss.geo.sphere import NearestPoint
+from msss.runtime.chunks import Chunks
+
+#: Beyond this many places, distances are measured to the centres of small occupied cells.
+MAX_EXACT_PLACES = 5_000_000
+_THINNED_CELLS = 2500
+_OUTLINE_STEPS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """A convex `area` of a plane that holds some observations, `spacing_km` apart if known."""
+
+    projection: Projection
+    area: shapely.Geometry
+    spacing_km: float = 0.0
+
+    def outline(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the longitudes and latitudes of points along the edge."""
+        edge = shapely.segmentize(self.area, longer_side(self.area.bounds) / _OUTLINE_STEPS or 1)
+        lon, lat = self.projection.inverse(*shapely.get_coordinates(edge).T)
+        return lon[np.isfinite(lon)], lat[np.isfinite(lon)]
+
+    def area_in(self, projection: Projection) -> shapely.Geometry:
+        """Return the area's convex hull in a plane."""
+        return self.area if projection == self.projection else _hull(projection, *self.outline())
+
+    def to_record(self) -> dict[str, Any]:
+        """Return the extent as plain values."""
+        corners = shapely.get_coordinates(self.area).tolist()
+        return self.projection.to_record() | {"corners": corners, "spacing_km": self.spacing_km}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Extent":
+        """Return the extent of `to_record`."""
+        area = shapely.multipoints(record["corners"]).convex_hull
+        return cls(Projection.from_record(record), area, record["spacing_km"])
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """The places of `count` observations, as numpy or dask arrays of degrees."""
+
+    lon: Any
+    lat: Any
+    count: int
+    on_earth: bool = True
+
+    @cached_property
+    def projection(self) -> Projection:
+        """The plane in which to fit them."""
+        return fitting_projection(self.lon, self.lat) if self.on_earth else Projection(NOWHERE)
+
+    @cached_property
+    def hull(self) -> shapely.Geometry:
+        """Their convex hull in that plane."""
+        parts = Chunks.of(self.lon, self.lat).gather(partial(_hull, self.projection))
+        return shapely.GeometryCollection(parts).convex_hull
+
+    @cached_property
+    def extent(self) -> Extent:
+        """Their hull and typical spacing."""
+        nearest, lon, lat = self._index
+        some = slice(None, None, len(lon) // 2000 + 1)
+        # On a regular grid, a place and its four neighbours reach one step.
+        reach, _ = nearest.query(lon[some], lat[some], rank=min(5, len(lon)))
+        return Extent(self.projection, self.hull, float(np.median(reach)))
+
+    def distance_km(self, lon: np.ndarray, lat: np.ndarray, within: float = np.inf) -> np.ndarray:
+        """Return the great-circle distance to the nearest of them, or infinity beyond `within`."""
+        return self._index[0].query(lon, lat, within_km=within)[0]
+
+    def plane(self) -> tuple[Any, Any]:
+        """Return their x and y."""
+        xy = Chunks.of(self.lon, self.lat).array(partial(_projected, self.projection), float, 2)
+        return xy[:, 0], xy[:, 1]
+
+    @cached_property
+    def _index(self) -> tuple[NearestPoint, np.ndarray, np.ndarray]:
+        if self.count > MAX_EXACT_PLACES:
+            bounds: Bounds = self.hull.bounds
+            (x, y), cell = self.plane(), longer_side(bounds) / _THINNED_CELLS
+            occupied = cell_means(x, y, x, bounds, cell, self.projection)
+            row, column = np.nonzero(np.isfinite(occupied.values))
+            left, _, _, top = occupied.bounds
+            y = (top - (row + 0.5) * cell).clip(bounds[1], bounds[3])
+            lon, lat = self.projection.inverse(left + (column + 0.5) * cell, y)
+        else:
+            pairs = Chunks.of(self.lon, self.lat).gather(lambda *pair: pair)
+            lon, lat = pairs[0] if len(pairs) == 1 else np.hstack(pairs)
+        return NearestPoint(lon, lat), lon, lat
+
+
+def common_plane(extents: list[Extent]) -> tuple[Projection, Bounds]:
+    """Return the plane that suits all the extents, and the rectangle that they span in it."""
+    projection = extents[0].projection
+    if all(extent.projection == projection for extent in extents):
+        return projection, tuple(shapely.total_bounds([extent.area for extent in extents]))
+    lon, lat = np.hstack([extent.outline() for extent in extents])
+    projection = fitting_projection(lon, lat)
+    return projection, bounds_in(projection, lon, lat)
+
+
+def _projected(projection: Projection, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    return np.column_stack(projection.forward(lon, lat))
+
+
+def _hull(projection: Projection, lon: np.ndarray, lat: np.ndarray) -> shapely.Geometry:
+    xy = _projected(projection, lon, lat)
+    xy = xy[np.isfinite(xy[:, 0])]
+    # One line through the points is far quicker to build than a point object for each.
+    return (shapely.linestrings(xy) if len(xy) > 1 else shapely.multipoints(xy)).convex_hull

@@ -1,0 +1,282 @@
+"""Turning each input into scenes, under one set of options."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from msss.errors import InputError
+from msss.geo import Region
+from msss.io import labelled
+from msss.io.cf.coordinates import NoCoordinatesError
+from msss.io.cf.quality import quality_rule
+from msss.io.covariates import Covariate, Layer, Sampler
+from msss.io.dates import Date
+from msss.io.field import Field, describe, open_steps
+from msss.io.goes import satellite_longitude
+from msss.io.grid import Grid
+from msss.io.pixels import Locator, signature
+from msss.io.scene import Scene
+from msss.io.sources import fingerprint
+from msss.io.timeline import Step, Timeline, rows_by_time, time_of
+from msss.io.variables import Variable
+
+# A station's own value and the grid's at its place, in the same unit, differ less in size.
+_SAME_UNIT_RATIO = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class OpenedInput:
+    """One opened input. Each of its `steps` holds a `Scene` that lacks other files' layers."""
+
+    origin: Any
+    label: str
+    version: str
+    calendar: str
+    steps: list[Step]
+
+    @property
+    def variable(self) -> Variable:
+        """The field that is read."""
+        return self.steps[0].scene.field.variable
+
+    @property
+    def travels(self) -> bool:
+        """Whether a worker can read a date of it without being sent the whole."""
+        return isinstance(self.origin, str) and not self.is_table
+
+    @property
+    def satellites(self) -> list[float]:
+        """The longitudes of the satellites that saw it."""
+        seen_from = self.steps[0].scene.satellite
+        if not isinstance(seen_from, Field):
+            return [] if seen_from is None else [seen_from]
+        return pd.Series(seen_from.values(slice(None))).dropna().unique().tolist()
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the input is a table."""
+        return self.steps[0].scene.field.catalog.is_table
+
+    @property
+    def undated_rows(self) -> int:
+        """How many rows have no time, in a list of points where others do."""
+        first = self.steps[0]
+        return 0 if first.rows is None else first.scene.size - sum(own.size for own in self.steps)
+
+
+@dataclass(eq=False)
+class Opener:
+    """The options of `msss.read`, and what its inputs share: grids, covariates and a cache."""
+
+    origins: list[Any]
+    variable: str | None
+    choices: dict[str, Any]
+    region: Region | None
+    keep: tuple[float, float]
+    quality: Any
+    covariates: list[Covariate]
+    mask: Covariate | None
+    error: Covariate | None
+    versioned: bool
+    masks_observed: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        self._locators: dict[str, Locator] = {}
+        # Those that are read, by a name that cannot be a covariate's for the mask and the error.
+        self._helpers = {
+            name: item
+            for name, item in [
+                *((item.name, item) for item in self.covariates if not item.is_viewing_geometry),
+                ("value", self.mask),
+                ("error", self.error),
+            ]
+            if item
+        }
+        self._elsewhere: dict[str, Layer] = {}
+        for name, item in self._helpers.items():
+            on_grid = item.array is not None and labelled.is_labelled(self.origins[0])
+            if on_grid and (attached := labelled.attach(self.origins[0], item)):
+                self._helpers[name] = attached
+            elif not item.is_own:
+                self._elsewhere[name] = self._open_layer(item)
+
+    @property
+    def files(self) -> list[str]:
+        """Every file that is read."""
+        files = [*self.origins, *self.side_files, self.region and self.region.file]
+        return [file for file in files if isinstance(file, str)]
+
+    @property
+    def side_files(self) -> list[str]:
+        """The files of covariates, the mask and the errors."""
+        return [item.file for item in self._helpers.values() if item.file]
+
+    def open(self, origin: Any, number: int) -> OpenedInput:
+        """Open one input, which is the `number`-th."""
+        is_file = isinstance(origin, str)
+        version = fingerprint(origin) if is_file and self.versioned else str(number)
+        catalog = describe(origin, self.choices["group"])
+        is_list = catalog.is_table or bool(labelled.described_by_read(origin))
+        taken = [
+            label
+            for name, item in self._helpers.items()
+            if is_list or name not in self._elsewhere
+            for label in (item.name, str(item.variable))
+        ]
+        fields = open_steps(catalog, self.variable, helpers=taken, **self.choices)
+        first = fields[0]
+        first.require_quantity()
+        rule = quality_rule(first.catalog, first.variable, self.quality)
+        satellite, own = self._satellite(first), self._own_variables(first)
+        grids = {id(item.grid): item.grid for item in fields}
+        locators = {key: self._locator(grid, len(grids) > 1) for key, grid in grids.items()}
+
+        def scene(step: Field) -> Scene:
+            locator = locators[id(step.grid)]
+            layers = {name: [Sampler(step.sibling(own[name]), locator)] for name in own}
+            return _with_layers(
+                Scene(step, locator, rule, self.keep, satellite, {}, (), ()), layers
+            )
+
+        timeline = Timeline([time_of(item) for item in fields], first.calendar)
+        parts: list[Any] = [(scene(item), None) for item in fields]
+        if len(fields) == 1 and (by_row := rows_by_time(first)):
+            timeline, groups = by_row
+            parts = [(parts[0][0], rows if len(groups) > 1 else None) for rows in groups]
+        lon = satellite if isinstance(satellite, float) else None
+        steps = [
+            Step(time, float(seconds), number, lon, *part)
+            for time, seconds, part in zip(timeline.times, timeline.seconds, parts, strict=True)
+        ]
+        for name in own.keys() & self._elsewhere.keys():
+            self._compare_units(name, steps[0])
+        label = catalog.label
+        return OpenedInput(origin, label, f"{label} {version}", timeline.calendar, steps)
+
+    def scenes(self, steps: Sequence[Step], timed: bool) -> list[Scene]:
+        """Return the scenes of one date's steps. With `timed`, they give each pixel's time."""
+        alike: dict[tuple, tuple[dict, list[Step]]] = {}
+        for step in steps:
+            layers = {name: layer.at(step.time) for name, layer in self._elsewhere.items()}
+            key = (step.scene, *map(id, layers.values()))
+            alike.setdefault(key, (layers, []))[1].append(step)
+        scenes = []
+        for (scene, *_), (layers, members) in alike.items():
+            rows = None
+            seconds: Any = members[0].seconds
+            if members[0].rows is not None:
+                rows = np.sort(np.concatenate([step.rows for step in members]))
+                seconds = _row_seconds(scene.field, members) if timed else None
+            own = {
+                name: [replace(sampler, rows=rows) for sampler in samplers]
+                for name, samplers in _layers_of(scene).items()
+            }
+            layers = {name: [*own.get(name, ()), *layers.get(name, ())] for name in self._helpers}
+            extras = {"time": seconds} if timed else {}
+            scenes.append(replace(_with_layers(scene, layers), rows=rows, extras=extras))
+        return scenes
+
+    def layers(self, dates: list[Date], calendar: str) -> tuple[dict[str, Layer], Layer | None]:
+        """Return the covariates and the mask, as they are to be had at new places."""
+        dates = [date for date in dates if date.scenes]
+        layers = dict(self._elsewhere)
+        for name in self._helpers.keys() - layers.keys() - {"error"} if dates else ():
+            steps = [
+                [item for scene in date.scenes for item in _layers_of(scene).get(name, ())]
+                for date in dates
+            ]
+            if all(map(_same_values, steps[:-1], steps[1:])):
+                steps = steps[:1]
+            layers[name] = Layer(
+                Timeline([day.time for day in dates][: len(steps)], calendar), steps
+            )
+        layers.pop("error", None)
+        return layers, layers.pop("value", None)
+
+    def _open_layer(self, item: Covariate) -> Layer:
+        try:
+            steps = item.open_steps()
+        except NoCoordinatesError:
+            if item.file:
+                raise
+            raise InputError(
+                f"The array {item.name!r} is not on the field's grid, and does not say where it "
+                "lies. Put it on that grid first, as with its interp_like method."
+            ) from None
+        return Layer.of(steps)
+
+    def _own_variables(self, first: Field) -> dict[str, Variable]:
+        """Find the helpers among an input's variables. Stations' own values beat a grid's."""
+        own, catalog = {}, first.catalog
+        for name, item in self._helpers.items():
+            if name in self._elsewhere:
+                found = catalog.find(item.name) or catalog.find(str(item.variable))
+                is_at_points = len(first.grid.dims) == 1 and item in self.covariates
+                if is_at_points and found and found is not first.variable and found.dims:
+                    own[name] = found
+            elif name == "value" and item.variable == "observed" and not catalog.find("observed"):
+                self.masks_observed = True
+            else:
+                own[name] = first.sibling(str(item.variable)).variable
+        return own
+
+    def _compare_units(self, name: str, step: Step) -> None:
+        column = step.scene.covariates[name][0].field
+        (lon, lat), own = column.grid.lonlat(), column.values(slice(None))
+        some = slice(None, None, len(own) // 1000 + 1)
+        grid = self._elsewhere[name].samplers[0][0]
+        pairs = np.abs([own[some], grid.lookup(lon[some], lat[some])[0]])
+        sizes = pairs[:, np.isfinite(pairs).all(axis=0)].sum(axis=1)
+        if len(self._elsewhere[name].samplers) == 1 and max(sizes) > _SAME_UNIT_RATIO * min(sizes):
+            raise InputError(
+                f"{column.catalog.label} and {grid.field.catalog.label} disagree on {name!r}: the "
+                f"values of one are {max(sizes) / max(min(sizes), 1e-300):.2g} times the other's. "
+                "Put them in one unit, or rename the column so that the grid alone is used."
+            )
+
+    def _satellite(self, first: Field) -> float | Field | None:
+        catalog = first.catalog
+        column = catalog.find("satellite_lon") if len(first.grid.dims) == 1 else None
+        found = first.sibling(column) if column else satellite_longitude(catalog, first.variable)
+        for item in self.covariates:
+            if item.is_viewing_geometry and found is None:
+                raise InputError(
+                    f"{catalog.label} does not say where its satellite was, which the covariate "
+                    f"{item.name!r} needs. Remove it, or give a table the column satellite_lon."
+                )
+        return found
+
+    def _locator(self, grid: Grid, moves: bool) -> Locator:
+        if len(self.origins) == 1 and not moves:
+            return Locator(grid, self.region)
+        return self._locators.setdefault(signature(grid), Locator(grid, self.region))
+
+
+def _layers_of(scene: Scene) -> dict[str, Sequence[Sampler]]:
+    return {**scene.covariates, "value": scene.mask, "error": scene.error}
+
+
+def _with_layers(scene: Scene, layers: dict[str, Any]) -> Scene:
+    mask, error = layers.pop("value", ()), layers.pop("error", ())
+    return replace(scene, covariates=layers, mask=mask, error=error)
+
+
+def _row_seconds(points: Field, steps: list[Step]) -> Field:
+    seconds = np.full(points.grid.shape, np.nan)
+    for step in steps:
+        seconds[step.rows] = step.seconds
+    sizes = {points.grid.dims[0]: len(seconds)}
+    return replace(points, variable=Variable("time", sizes, seconds.dtype, {}, seconds), missing=())
+
+
+def _same_values(first: list[Sampler], second: list[Sampler]) -> bool:
+    """Tell whether two dates' samplers read the same variables, which have no time."""
+    return len(first) == len(second) and all(
+        a.field.variable is b.field.variable
+        and a.field.time_dim not in a.field.variable.dims
+        and a.rows is b.rows
+        for a, b in zip(first, second, strict=True)
+    )

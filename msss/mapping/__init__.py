@@ -1,0 +1,1 @@
+"""A fit on the Earth and through time: `Mapper`, the places that it predicts, and `fill`."""

@@ -1,0 +1,159 @@
+"""The one rule for which places get a prediction, and the covariates that they get it with."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import shapely
+
+from msss.errors import InputError
+from msss.geo import Region, view_zenith
+from msss.io.covariates import Covariate, Layer, Sampler, sample
+from msss.io.inputs import OBSERVED, Inputs
+from msss.io.pixels import Locator, Tile, indices
+from msss.io.scene import Scene
+from msss.io.variables import Variable
+from msss.mapping.shelf import digest
+from msss.mapping.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The places of a target that are wanted at one time.
+
+    They lie on the Earth, in the region, in the `area` of a new grid, where the `mask` is not zero
+    and above the horizon of one of the `satellites`.
+    """
+
+    locator: Locator
+    area: shapely.Geometry | None = None
+    satellites: Sequence[float] = ()
+    mask: Sequence[Sampler] = ()
+    covariates: Mapping[str, Sequence[Sampler]] = field(default_factory=dict)
+
+    def within(self, tile: Tile) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Return which cells of a tile are wanted, and their columns. A covariate may be NaN."""
+        wanted, grid = self.locator.near(tile), self.locator.grid
+        if self.area is not None:
+            area, (rows, columns) = copy.copy(self.area), indices(tile)  # threads share no index
+            shapely.prepare(area)
+            wanted &= shapely.intersects_xy(area, grid.x[columns], grid.y[rows, None])
+        lon, lat, inside = self.locator.locate(tile, wanted)
+        at = {"lon": lon, "lat": lat}
+
+        def sampled(samplers: Sequence[Sampler]) -> np.ndarray:
+            return sample(samplers, at["lon"], at["lat"], (self.locator, tile, wanted))
+
+        narrow(wanted, at, inside)
+        if self.satellites:
+            angles = [view_zenith(at["lon"], at["lat"], lon) for lon in self.satellites]
+            narrow(wanted, at, np.min(angles, axis=0) < 90)
+        if self.mask:
+            narrow(wanted, at, np.abs(sampled(self.mask)) > 0)
+        return wanted, at | {name: sampled(own) for name, own in self.covariates.items()}
+
+    def predictable(self, tile: Tile) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Like `within`, but only the cells that have every covariate."""
+        wanted, at = self.within(tile)
+        narrow(wanted, at, is_complete(at))
+        return wanted, at
+
+
+def narrow(wanted: np.ndarray, at: dict[str, np.ndarray], passes: np.ndarray) -> None:
+    """Keep, in place, only those of the `wanted` cells and of their columns that pass."""
+    if not passes.all():
+        wanted[wanted] = passes
+        at.update({name: column[passes] for name, column in at.items()})
+
+
+def is_complete(at: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Mark the places that have a value in every column."""
+    return np.isfinite(sum(at.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """Where a fit holds, and where its covariates come from.
+
+    `layers` has each covariate that is at hand. Any other that has a file is opened when needed.
+    `mask_key` changes with a mask that is made from the observations.
+    """
+
+    region: Region | None = None
+    mask: Layer | None = None
+    satellites: Sequence[float] = ()
+    covariates: Sequence[Covariate] = ()
+    layers: dict[str, Layer] = field(default_factory=dict)
+    mask_key: str = ""
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Domain":
+        """Return the domain of some inputs."""
+        mask = _ever_observed(inputs) if inputs.mask == OBSERVED else inputs.mask
+        assert not isinstance(mask, str)
+        read = [item for item in inputs.covariates if not item.is_viewing_geometry]
+        key = digest([date.key for date in inputs.dates] if inputs.mask == OBSERVED else [])
+        return cls(inputs.region, mask, inputs.satellites, read, dict(inputs.layers), key)
+
+    def cells(self, target: Target, time: str, scene: Scene | None = None) -> Cells:
+        """Return the wanted cells of a target at a time. `scene` was observed on those cells."""
+        mask = scene.mask if scene and scene.mask else self.mask.at(time) if self.mask else ()
+        covariates = {
+            item.name: scene.covariates[item.name] if scene else self._samplers(item, target, time)
+            for item in self.covariates
+        }
+        area = target.areas.get(time, target.areas.get(""))
+        return Cells(target.locator, area, self.satellites, mask, covariates)
+
+    def _samplers(self, item: Covariate, target: Target, time: str) -> list[Sampler]:
+        if given := target.layer(item):
+            samplers = [*given.at(time)]
+            with suppress(InputError):  # the covariate's own file, for any blanks, may have moved
+                samplers += () if item.is_own else self._carried(item, target, time)
+            return samplers
+        return self._carried(item, target, time)
+
+    def _carried(self, item: Covariate, target: Target, time: str) -> list[Sampler]:
+        if item.name not in self.layers and item.file:
+            self.layers[item.name] = Layer.of(item.open_steps())
+        samplers = self.layers[item.name].at(time) if item.name in self.layers else ()
+        if samplers and not item.is_own and target.is_points:
+            return [*samplers]
+        if usable := [own for own in samplers if own.locator.is_gridded]:
+            return usable
+        if samplers and not target.is_points:
+            raise InputError(
+                f"The covariate {item.name!r} is known only at scattered points, so a map would be "
+                "a mosaic of the nearest ones. Give a grid of it: as the covariate "
+                f"FILE:{item.name}, or as a variable of the grid to predict on (like)."
+            )
+        raise InputError(
+            f"The model needs the covariate {item.name!r} at the new places. Add a column or "
+            f"variable called {item.variable if item.is_own else item.name!r} to them."
+        )
+
+
+def _ever_observed(inputs: Inputs) -> Layer:
+    """Return the mask of the first input's cells that hold a value on some date."""
+    first = inputs.first
+    grid = first.field.grid
+    if len(grid.dims) < 2:
+        raise InputError(f"The mask {OBSERVED!r} needs a grid, and the input is a list of points.")
+    seen = np.zeros(grid.shape, np.uint8)
+    for date in inputs.dates:
+        with suppress(InputError):  # the fit reports a date that cannot be read
+            obs = date.read()
+            for number, scene in enumerate(date.scenes):
+                if scene.locator is first.locator:
+                    seen.flat[date.seen(obs, number).pixels] = 1
+            if any(scene.locator is not first.locator for scene in date.scenes):
+                pixels = first.locator.find(
+                    *(np.asarray(obs.columns[key]) for key in ("lon", "lat"))
+                )
+                seen.flat[pixels[pixels >= 0]] = 1
+    variable = Variable(
+        OBSERVED, dict(zip(grid.dims, grid.shape, strict=True)), seen.dtype, {}, seen
+    )
+    return Layer.of([replace(first.field, variable=variable, missing=())], first.locator)

@@ -1,0 +1,165 @@
+"""The fits of all dates, behind one interface, and its plain case: each date alone."""
+
+import time as clock
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from sklearn.base import clone
+
+from msss.io.dates import Date, Observations, natural_bounds
+from msss.mapping.design import Columns, Design
+from msss.mapping.shelf import Shelf, settled
+from msss.mapping.surface import Surface
+from msss.mapping.tasks import reason
+from msss.model import stored
+from msss.model.estimator import MSSS
+from msss.model.stored import Record
+from msss.model.training import MIN_POINTS
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How dates are fitted: with a seeded `model`, and perhaps `across_time`."""
+
+    model: MSSS
+    design: Design
+    across_time: bool
+    is_series: bool
+
+    def fit(self, date: Date, obs: Observations) -> tuple[Surface, Record]:
+        """Fit one date's observations, and return the fit with its summary."""
+        obs.require(MIN_POINTS, date.description)
+        design = self.design.seen_by(obs.tally.satellites, not self.is_series)
+        bounds = self.model.bounds or natural_bounds(date.description, obs.tally)
+        start = clock.perf_counter()
+        surface = Surface.fit(clone(self.model).set_params(bounds=bounds), obs, design)
+        return surface, {
+            "model": surface.describe() | {"seconds": round(clock.perf_counter() - start, 3)},
+            "tally": obs.tally.to_record(),
+            "extent": surface.extent.to_record(),
+        }
+
+    def causes(self) -> list[Any]:
+        """Return, as plain values, all of the recipe that bears on a fit."""
+        return [stored.arguments_to_record(self.model), self.design.to_record()]
+
+
+class DateFits(Protocol):
+    """What is known of a field through time. Times are as in `msss.io.timeline`.
+
+    Attributes
+    ----------
+    kind : str
+        Its name in a model file.
+    summaries : dict
+        For each time that can be predicted: its ``model``, ``tally`` and ``extent`` as
+        `Recipe.fit` gives them, and a ``key`` that changes whenever its predictions do.
+    failures : dict
+        For each other time, the reason.
+    reused : set of str
+        The times whose fits were found on the shelf.
+    """
+
+    kind: ClassVar[str]
+    summaries: dict[str, Record]
+    failures: dict[str, str]
+    reused: set[str]
+
+    def at(self, time: str) -> Surface | None:
+        """Return the fit at a time, which can be sent to a task, or None if nothing is known."""
+
+    def draws(
+        self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Return joint draws at the places of each (time, places), which come in time order."""
+
+    def records(self) -> Iterator[tuple[str, Record]]:
+        """Yield the named records to save. One is named ``fits``, and is small."""
+
+    @classmethod
+    def from_records(cls, shelf: Shelf) -> "DateFits":
+        """Return the fits whose `records` are on a shelf, reading no more than is needed."""
+
+
+@dataclass(eq=False)
+class EachDateAlone:
+    """A `Surface` for each date. They wait on the shelf, but for the one last used."""
+
+    kind: ClassVar[str] = "alone"
+    shelf: Shelf
+    summaries: dict[str, Record] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    reused: set[str] = field(default_factory=set)
+    _latest: tuple[str, Surface] | None = None
+
+    @classmethod
+    def of_one(cls, time: str, surface: Surface, summary: Record) -> "EachDateAlone":
+        """Return the fits of a single date, which needs no shelf."""
+        return cls(Shelf(), {time: summary | {"key": "date"}}, _latest=(time, surface))
+
+    @classmethod
+    def fit(cls, dates: Sequence[Date], recipe: Recipe, shelf: Shelf) -> "EachDateAlone":
+        """Fit the dates as tasks. In a series, one that fails is noted and the others finish."""
+        if not recipe.is_series:
+            return cls.of_one(dates[0].time, *recipe.fit(dates[0], dates[0].read()))
+        fits, causes = cls(shelf), recipe.causes()
+        names = {date: shelf.name("fit", causes, date.key) for date in dates}
+        largest = max(date.size for date in dates)
+        work = shelf.each(
+            names, lambda date: partial(_fit_to_record, recipe, date), "Fitting dates", largest
+        )
+        for date, result, is_old in work:
+            if isinstance(result, Exception):
+                fits.failures[date.time] = reason(result)
+                continue
+            fits.summaries[date.time] = result["summary"] | {"key": names[date]}
+            fits.reused.update([date.time] * is_old)
+        return fits
+
+    def at(self, time: str) -> Surface | None:
+        """Return the fit of a date. Nothing is known between dates."""
+        latest = self._latest
+        if time in self.summaries and (latest is None or latest[0] != time):
+            self._latest = latest = time, Surface.from_record(self._record(time)["surface"])
+        return latest[1] if latest and latest[0] == time else None
+
+    def draws(
+        self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Return draws that are joint within each date, and independent between dates."""
+        fits = ((self.at(time), at) for time, at in requests)
+        return [fit.draws(at, count, rng) for fit, at in fits if fit]
+
+    def records(self) -> Iterator[tuple[str, Record]]:
+        """Yield the summaries, and then each date's fit."""
+        yield "fits", {"summaries": self.summaries, "failures": self.failures}
+        for time, summary in self.summaries.items():
+            if self._latest and self._latest[0] == time:
+                yield summary["key"], {"surface": self._latest[1].to_record()}
+            else:
+                yield summary["key"], {"surface": self._record(time)["surface"]}
+
+    @classmethod
+    def from_records(cls, shelf: Shelf) -> "EachDateAlone":
+        """Return the fits on a shelf. Each date's is read when it is asked for."""
+        record = shelf.get("fits")
+        return cls(shelf, record["summaries"], record["failures"])
+
+    def _record(self, time: str) -> Record:
+        return self.shelf.get(self.summaries[time]["key"])
+
+
+KINDS: dict[str, type[DateFits]] = {EachDateAlone.kind: EachDateAlone}
+
+
+def fit_dates(dates: Sequence[Date], recipe: Recipe, shelf: Shelf) -> DateFits:
+    """Fit some dates in the way that the recipe asks for."""
+    return EachDateAlone.fit(dates, recipe, shelf)
+
+
+def _fit_to_record(recipe: Recipe, date: Date) -> Record:
+    surface, summary = recipe.fit(date, date.read())
+    return settled({"surface": surface.to_record(), "summary": summary})

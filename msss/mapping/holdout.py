@@ -1,0 +1,143 @@
+"""Which observations are held out, decided by place alone.
+
+A place's fate is a hash of its coordinates and the seed. So replicates stay together, and the
+split is the same in any order, in any chunks and on any worker.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from msss.geo.raster import longer_side, round_length
+from msss.io.dates import Observations
+from msss.runtime.chunks import Chunks
+from msss.runtime.parallel import persist
+
+TRAINING, RANDOM, BLOCKS = 0, 1, 2
+KINDS = {"random": RANDOM, "blocks": BLOCKS}
+
+# Places that agree to a hundred-thousandth of a degree (a metre) are one place.
+_STEPS_PER_DEGREE = 100_000
+# A default block is about this share of the data's longer side: 100 km over the contiguous US.
+_BLOCK_SHARE = 1 / 40
+_MOST_BLOCKS_DRAWN = 5000
+_labels: "WeakKeyDictionary[Observations, tuple[Split, Any]]" = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Split:
+    """A rule that holds out some of each date's observations. `assign` explains the terms."""
+
+    kind: str
+    fraction: float
+    block_km: float | None
+    seed: int
+
+    def labels(self, obs: Observations) -> Any:
+        """Return each observation's label, as a numpy or dask array."""
+        if obs not in _labels or _labels[obs][0] != self:
+            settings: Any = {"kind": self.kind, "fraction": self.fraction, "seed": self.seed}
+            label = partial(assign, **settings, block_side=self._side(obs))
+            places = Chunks.of(obs.columns["lon"], obs.columns["lat"], *obs.footprint.plane())
+            _labels[obs] = self, persist(places.array(label, np.int8))[0]
+        return _labels[obs][1]
+
+    def training(self, obs: Observations) -> Any:
+        """Mark the observations that are not held out."""
+        return self.labels(obs) == TRAINING
+
+    def describe(self, obs: Observations) -> dict[str, Any]:
+        """Return the settings in force, and the size of each part."""
+        found: dict[str, Any] = {"kind": self.kind}
+        counts = [obs.count, 0, 0]
+        if self.kind != "none" and obs.count:
+            parts = Chunks.of(self.labels(obs)).gather(partial(np.bincount, minlength=3))
+            found["fraction"], counts = self.fraction, np.sum(parts, axis=0).tolist()
+            if self.kind != "random":
+                found["block_km"] = self._km(obs)
+        return found | {"training": counts[TRAINING]} | {key: counts[KINDS[key]] for key in KINDS}
+
+    def block_edges(self, obs: Observations) -> shapely.Geometry | None:
+        """Return the edges of the held-out blocks that hold data, in longitude and latitude."""
+        if self.kind not in ("blocks", "both"):
+            return None
+        side, projection = self._side(obs), obs.footprint.projection
+
+        def corners(x: NDArray, y: NDArray, labels: NDArray) -> NDArray:
+            held = labels == BLOCKS
+            return np.unique(np.floor(x[held] / side) + 1j * np.floor(y[held] / side))
+
+        found = np.concatenate(Chunks.of(*obs.footprint.plane(), self.labels(obs)).gather(corners))
+        if not 0 < len(found) <= _MOST_BLOCKS_DRAWN:
+            return None
+        boxes = shapely.box(found.real, found.imag, found.real + 1, found.imag + 1)
+        edges = shapely.multilinestrings(shapely.boundary(boxes))
+        edges = shapely.transform(edges, lambda at: np.c_[projection.inverse(*(at.T * side))])
+        parts = shapely.get_parts(edges)
+        return shapely.multilinestrings(parts[np.isfinite(shapely.length(parts))])
+
+    def _km(self, obs: Observations) -> float:
+        side = longer_side(obs.footprint.hull.bounds) / obs.footprint.projection.units_per_km
+        return self.block_km or round_length(side * _BLOCK_SHARE or 1)
+
+    def _side(self, obs: Observations) -> float:
+        return self._km(obs) * obs.footprint.projection.units_per_km
+
+
+def assign(
+    lon: NDArray,
+    lat: NDArray,
+    x: NDArray,
+    y: NDArray,
+    *,
+    kind: str,
+    fraction: float,
+    block_side: float,
+    seed: int,
+) -> NDArray[np.int8]:
+    """Label each observation `TRAINING`, `RANDOM` or `BLOCKS`.
+
+    Parameters
+    ----------
+    lon, lat : ndarray
+        Places, in degrees.
+    x, y : ndarray
+        The same places in the fitting projection.
+    kind : {"none", "random", "blocks", "both"}
+        With "both", `fraction` of the blocks is held out, and `fraction` of the other places.
+    fraction : float
+        The chance that a place, or a block, is held out.
+    block_side : float
+        The side of a square block, in the units of `x` and `y`.
+    seed : int
+        Chooses the split.
+    """
+    labels = np.full(len(lon), TRAINING, dtype=np.int8)
+    if kind in ("random", "both"):
+        column = np.rint(lon * _STEPS_PER_DEGREE) % (360 * _STEPS_PER_DEGREE)
+        row = np.rint(lat * _STEPS_PER_DEGREE)
+        labels[_uniform(column, row, seed, RANDOM) < fraction] = RANDOM
+    if kind in ("blocks", "both"):
+        column, row = np.floor(x / block_side), np.floor(y / block_side)
+        labels[_uniform(column, row, seed, BLOCKS) < fraction] = BLOCKS
+    return labels
+
+
+def _uniform(column: NDArray, row: NDArray, seed: int, stream: int) -> NDArray[np.float64]:
+    """Map each pair of whole numbers to a number in [0, 1) that behaves as a uniform draw."""
+    key = np.asarray(np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64), np.uint64)
+    for part in (column, row):
+        key = _mix(key + part.astype(np.int64).view(np.uint64))
+    return key / 2.0**64
+
+
+def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Scramble 64 bits with the finaliser of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

@@ -1,0 +1,347 @@
+"""A fit on the Earth and through time."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from msss.errors import InputError
+from msss.geo import get_region
+from msss.geo.footprint import Extent
+from msss.io.inputs import Inputs, open_inputs
+from msss.io.recent import reusing_downloads
+from msss.io.scene import Tally
+from msss.io.slices import listing
+from msss.io.timeline import Timeline, spoken
+from msss.mapping import answers
+from msss.mapping.design import Design, zenith_rule
+from msss.mapping.domain import Domain
+from msss.mapping.fits import DateFits, Recipe, fit_dates
+from msss.mapping.predictions import Moment, moments_of
+from msss.mapping.shelf import Shelf
+from msss.mapping.targets import Target
+from msss.model.estimator import MSSS
+from msss.model.predictive import Predictive
+from msss.runtime.progress import shown
+from msss.runtime.seeds import as_seed, generator
+
+
+class SkippedDateWarning(UserWarning):
+    """Some dates or files of a series could not be fitted, and the others were."""
+
+
+@dataclass(eq=False)
+class Mapper:
+    """A field fitted in longitude, latitude and time, with all that is needed to predict it.
+
+    Parameters
+    ----------
+    model : MSSS, optional
+        An estimator whose arguments to use.
+    covariates : list, optional
+        Each is "view_zenith", "satellite", a variable or column, "FILE:VARIABLE" or a DataArray.
+        One that varies in time is matched by time.
+    region : str, path or sequence, optional
+        As in `msss.read`. Places outside it are neither fitted nor predicted.
+    mask : str or DataArray, optional
+        The same for places where this is zero or missing. "observed" stands for the cells that
+        hold a value on some date.
+    view_zenith : float or mapping, optional
+        The angle to predict for, in degrees, or ``{"satellite": longitude}``. The default is the
+        smallest among the satellites at each place.
+    transform : {"log", "logit"}, optional
+        Fit on this scale, for a skewed or bounded field.
+    bounds : (low, high) or "none", optional
+        Limits on predictions; either may be None. The default is the quantity's natural ones.
+    across_time : bool
+        Whether the default model may borrow from other dates.
+    random_state : int, optional
+        If omitted, the model's own is used, or else a seed is drawn and recorded in `seed_`.
+
+    Attributes
+    ----------
+    times_ : ndarray
+        The dates, as numpy's or, in other calendars, cftime's. Empty if the data has none.
+    model_ : MSSS
+        The fitted estimator, where there is just one.
+    failures_ : dict
+        For each date or file that could not be fitted, the reason.
+    description_ : dict
+        The field's names, units and sources.
+    seed_ : int
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> stations = pd.DataFrame({"lon": rng.uniform(5, 15, 300), "lat": rng.uniform(44, 52, 300)})
+    >>> stations["heat"] = np.sin(stations.lon) + rng.normal(0, 0.1, 300)
+    >>> mapper = Mapper(random_state=0).fit(stations)
+    >>> towns = mapper.predict(pd.DataFrame({"lon": [8.5, 11.6], "lat": [47.4, 48.1]}))
+    """
+
+    model: MSSS | None = None
+    _: KW_ONLY
+    covariates: Any = ()
+    region: Any = None
+    mask: Any = None
+    view_zenith: Any = None
+    transform: str | None = None
+    bounds: Any = None
+    across_time: bool = True
+    random_state: Any = None
+
+    @shown()
+    @reusing_downloads()
+    def fit(self, data: Any, variable: str | None = None, **reading: Any) -> "Mapper":
+        """Fit every date of the data. In a series, one that fails is left out with a warning.
+
+        Parameters
+        ----------
+        data : path, glob, URL, a list of them, xarray object or DataFrame
+            What `msss.read` takes, or what it returns.
+        variable : str, optional
+        **reading
+            `keep`, `quality`, `time`, `level`, `group`, `crs`, `error`, `missing`, `chunks` and
+            `window_minutes`, as in `msss.read`.
+        """
+        self.fit_inputs(self.open(data, variable, **reading))
+        warn_of(self.failures_)
+        return self
+
+    def open(self, data: Any, variable: str | None = None, **reading: Any) -> Inputs:
+        """Check the settings and open the data, without reading a pixel."""
+        self._estimator(0).check_arguments()
+        zenith_rule(self.view_zenith)
+        own = {"covariates": self.covariates, "region": self.region, "mask": self.mask}
+        for name in own.keys() & reading.keys():
+            raise InputError(f"{name} is an argument of Mapper, not of its fit method.")
+        return open_inputs(data, variable, **own, **reading)
+
+    def fit_inputs(
+        self, inputs: Inputs, domain: Domain | None = None, shelf: Shelf | None = None
+    ) -> "Mapper":
+        """Fit what `open` gave. Work that is on the `shelf` already is not done again."""
+        vars(self).pop("fits_", None)
+        given = self.model and self.model.random_state
+        seed = as_seed(given if self.random_state is None else self.random_state)
+        names = [item.name for item in inputs.covariates]
+        design = Design(names, inputs.satellites, zenith_rule(self.view_zenith))
+        recipe = Recipe(self._estimator(seed), design, bool(self.across_time), inputs.is_series)
+        fits = fit_dates(inputs.dates, recipe, shelf or Shelf())
+        timeline = inputs.timeline
+        shown_times = dict(zip(timeline.times, spoken(timeline.times), strict=True))
+        failures = {
+            shown_times[time]: fits.failures[time]
+            for time in timeline.times
+            if time in fits.failures
+        }
+        if not fits.summaries:
+            time, reason = next(iter(failures.items()))
+            raise InputError(f"All {len(failures):,} scenes failed. The first, {time}: {reason}")
+        tallies = (Tally.from_record(summary["tally"]) for summary in fits.summaries.values())
+        self.inputs_: Inputs | None = inputs
+        self.recipe_, self.domain_, self.timeline_ = recipe, domain or Domain.of(inputs), timeline
+        self.description_, self.tally_ = inputs.description, sum(tallies, inputs.undated)
+        self.failures_, self.fits_ = failures | inputs.failures, fits
+        return self
+
+    @reusing_downloads()
+    def predict(
+        self,
+        places: Any = None,
+        *,
+        like: Any = None,
+        spacing_km: float | None = None,
+        time: Any = None,
+        out: str | os.PathLike | None = None,
+        **reading: Any,
+    ) -> Any:
+        """Predict at some places, on another's grid or on a new grid.
+
+        Parameters
+        ----------
+        places : DataFrame or path, optional
+            A table with ``lon`` and ``lat`` in degrees, any covariate that came from the data, and
+            perhaps dates. Without dates, each row gets a series.
+        like : DataArray, Dataset or path, optional
+            A grid to predict on, which may also hold covariates.
+        spacing_km : float, optional
+            The cell size of a new grid, over the region or else the data.
+        time : int, str, datetime or a list of them, optional
+            The times to predict. The default is all those that were fitted.
+        out : path, optional
+            Stream the result to this file, and return None.
+        **reading
+            `variable`, `group` and `crs` of the places, as in `msss.read`; a `region` in place of
+            the mapper's own; and `crop`, to end a grid at the region.
+
+        Returns
+        -------
+        DataFrame or xarray.Dataset
+            The table's rows, or the grid, with ``mean``, ``sd``, ``lower`` and ``upper`` (95%, for
+            a new observation) and ``sd_field`` (without noise). They are NaN outside the region or
+            the mask, beyond every satellite's horizon and where a covariate is missing.
+        """
+        target = self.target(places, like, spacing_km, **reading)
+        return answers.predict(self, target, self.moments(target, time), out).result
+
+    @reusing_downloads()
+    def predict_distribution(self, places: Any, time: Any = None, **reading: Any) -> Predictive:
+        """Return the distribution of a new observation at each row of a table, at one time.
+
+        It has ``mean``, ``sd``, ``interval(level)``, ``quantile(p)``, ``cdf(y)`` and ``crps(y)``.
+        """
+        target = self.target(places, **reading)
+        return answers.distribution(self, target, self.moments(target, time))
+
+    @shown()
+    @reusing_downloads()
+    def sample(
+        self,
+        places: Any = None,
+        n_samples: int = 1,
+        random_state: Any = None,
+        *,
+        like: Any = None,
+        spacing_km: float | None = None,
+        time: Any = None,
+        **reading: Any,
+    ) -> Any:
+        """Return joint draws of the field, without noise, at places given as to `predict`.
+
+        Returns
+        -------
+        ndarray or xarray.DataArray
+            For a table, a row for each row that `predict` gives and a column for each draw. For a
+            grid, its dimensions and then ``draw``.
+        """
+        if not isinstance(n_samples, Integral) or n_samples < 1:
+            raise InputError(f"n_samples is {n_samples!r}. Give a whole number from 1 up.")
+        target = self.target(places, like, spacing_km, **reading)
+        moments = self.moments(target, time)
+        return answers.draws(self, target, moments, int(n_samples), generator(random_state))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the fitted mapper to a NetCDF file that `msss.load` opens."""
+        from msss.mapping.stored import save
+
+        self._require_fit()
+        answers.refuse_own_files(self, path)
+        save(self, path)
+
+    @property
+    def times_(self) -> np.ndarray:
+        """The dates."""
+        self._require_fit()
+        return self.timeline_.values()[: len(self.timeline_.times) * bool(self.timeline_.times[0])]
+
+    @property
+    def seed_(self) -> int:
+        """The seed of the fits."""
+        self._require_fit()
+        return self.recipe_.model.random_state
+
+    @property
+    def model_(self) -> MSSS:
+        """The fitted estimator, where there is just one."""
+        self._require_fit()
+        first, *others = self.fits_.summaries
+        if others or (fit := self.fits_.at(first)) is None:
+            raise AttributeError(f"This mapper has a model for each of {len(others) + 1:,} dates.")
+        return fit.model
+
+    def target(
+        self,
+        places: Any = None,
+        like: Any = None,
+        spacing_km: float | None = None,
+        *,
+        region: Any = None,
+        crop: bool = False,
+        **choices: Any,
+    ) -> Target:
+        """Return the target that the arguments of `predict` describe."""
+        self._require_fit()
+        if sum(given is not None for given in (places, like, spacing_km)) != 1:
+            raise InputError("Say where to predict, with one of places, like and spacing_km.")
+        area = self.domain_.region if region is None else get_region(region)
+        if spacing_km is None:
+            origin = like if places is None else places
+            return Target.like(origin, area, self.inputs_, **choices).cropped(crop)
+        summaries = self.fits_.summaries
+        extents = {time: Extent.from_record(own["extent"]) for time, own in summaries.items()}
+        return Target.covering(extents, area, spacing_km).whole().cropped(crop)
+
+    def moments(self, target: Target, time: Any = None) -> list[Moment]:
+        """Return the times at which to predict a target."""
+        moments = moments_of(target, self.timeline_, self.inputs_, time)
+        known = (
+            moment.time in self.fits_.summaries or self.fits_.at(moment.time) for moment in moments
+        )
+        if not any(known):
+            raise InputError(
+                f"The model has no fit for {listing([moment.time for moment in moments], 4)}. "
+                f"Its times are {listing(sorted(self.fits_.summaries))}."
+            )
+        return moments
+
+    @classmethod
+    def restored(
+        cls,
+        model: MSSS,
+        design: Design,
+        across_time: bool,
+        domain: Domain,
+        timeline: Timeline,
+        fits: DateFits,
+        description: dict[str, Any],
+        tally: Tally,
+        failures: dict[str, str],
+    ) -> "Mapper":
+        """Return a fitted mapper from the parts that a model file holds."""
+        files = {item.name: item for item in domain.covariates if item.file}
+        covariates: Sequence[Any] = [
+            {"name": name, "variable": files[name].variable, "file": files[name].file}
+            if name in files
+            else name
+            for name in design.covariates
+        ]
+        settings = {"view_zenith": design.zenith_rule or None, "across_time": across_time}
+        mapper = cls(model, covariates=covariates, region=domain.region, **settings)  # type: ignore[arg-type]
+        mapper.recipe_ = Recipe(model, design, across_time, len(timeline.times) > 1)
+        mapper.inputs_, mapper.domain_, mapper.timeline_ = None, domain, timeline
+        mapper.description_, mapper.tally_ = description, tally
+        mapper.failures_, mapper.fits_ = failures, fits
+        return mapper
+
+    def _estimator(self, seed: int) -> MSSS:
+        if not isinstance(self.model, MSSS | None):
+            raise InputError(f"model is {self.model!r}. Give an msss.MSSS, and the data to fit.")
+        is_open = isinstance(self.bounds, str) and self.bounds.casefold() == "none"
+        given = {
+            "target_transform": self.transform,
+            "bounds": (None, None) if is_open else self.bounds,
+        }
+        model = MSSS() if self.model is None else clone(self.model)
+        if model.n_dims not in (None, 2):
+            raise InputError(f"n_dims is {model.n_dims!r}, but a map has two dimensions.")
+        chosen = {name: value for name, value in given.items() if value is not None}
+        return model.set_params(**chosen, random_state=seed)
+
+    def _require_fit(self) -> None:
+        if "fits_" not in vars(self):
+            raise NotFittedError("This Mapper is not fitted yet. Call its fit method first.")
+
+
+def warn_of(failures: Mapping[str, str]) -> None:
+    """Warn of the dates and files of a series that failed."""
+    if failures:
+        name, reason = next(iter(failures.items()))
+        message = f"{len(failures):,} left out ({listing([*failures], 6)}). {name}: {reason}"
+        warnings.warn(message, SkippedDateWarning, stacklevel=5)

@@ -1,0 +1,47 @@
+"""The title and CF attributes of outputs, for a field as its inputs describe it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from msss.io.timeline import spoken
+
+MEANINGS = {
+    "mean": "predictive mean",
+    "sd": "standard deviation of a new observation",
+    "lower": "lower end of the 95% interval for a new observation",
+    "upper": "upper end of the 95% interval for a new observation",
+    "sd_field": "standard deviation of the field, without noise",
+}
+_OTHERS = {
+    "depth": {"long_name": "levels that the tree uses (1: roots only)", "units": "1"},
+    "distance_to_data": {"long_name": "distance to the nearest value fitted", "units": "km"},
+}
+_ORIGIN = ("variable", "time", "level", "synthetic", "sources", "quality", "region")
+
+
+def variables(field: Mapping[str, Any], names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Return the attributes of each named variable."""
+    name = field.get("long_name") or field["variable"]
+    units = {"units": field["units"]} if field.get("units") else {}
+    known = {key: {"long_name": f"{name}: {text}"} | units for key, text in MEANINGS.items()}
+    own = {key: field[key] for key in ("long_name", "standard_name", "units") if field.get(key)}
+    return {key: (known | _OTHERS | {"filled": own})[key] for key in names}
+
+
+def at_times(field: Mapping[str, Any], times: Sequence[str]) -> dict[str, Any]:
+    """Return a description with its `time`, if there is just one and it is a date."""
+    return {**field} | ({"time": times[0]} if len(times) == 1 and "T" in times[0] else {})
+
+
+def provenance(field: Mapping[str, Any], title: str | None = None) -> dict[str, Any]:
+    """Return the global attributes of an output."""
+    return {"title": heading(field, title)} | {key: field[key] for key in _ORIGIN if key in field}
+
+
+def heading(field: Mapping[str, Any], title: str | None = None) -> str:
+    """Return the title of every output: the user's, or the field's name and time."""
+    if not title:
+        title = field.get("long_name") or field["variable"]
+        if moment := field.get("time"):
+            title += f", {spoken([moment])[0]}"
+    return f"SYNTHETIC DATA: {title}" if field.get("synthetic") else title

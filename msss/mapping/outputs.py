@@ -1,0 +1,170 @@
+"""Predictions in the form that was asked for: a grid file, a table, a Dataset or a DataFrame."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from msss.errors import InputError
+from msss.io import labelled
+from msss.io.cf.mappings import find_mapping
+from msss.io.formats.tables import Table, TableCatalog, is_table_output, write_table
+from msss.io.pixels import Tile, tile_size
+from msss.io.timeline import Timeline
+from msss.io.writer import GridWriter, write_grid
+from msss.mapping import metadata
+from msss.mapping.predictions import Blocks, Moment
+from msss.mapping.targets import Target
+
+#: A Dataset of more cells than this, counting each time, is backed by a temporary file.
+MAX_CELLS_IN_MEMORY = 50_000_000
+
+
+@dataclass(eq=False)
+class Output:
+    """An open result on a target, with a step for each of `timeline`'s times."""
+
+    target: Target
+    timeline: Timeline
+    writer: GridWriter
+
+    def write(self, predictions: Iterable[tuple[Moment, Tile, Blocks]]) -> None:
+        """Store each tile as it comes."""
+        for moment, tile, blocks in predictions:
+            if self.target.is_cropped:
+                sides = zip(tile, self.target.window, strict=True)
+                tile = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in sides)
+            self.writer.write(tile, blocks, moment.step)
+
+    def result(self, steps: Sequence[int] | None = None) -> Any:
+        """Return an output that has no path: as a DataFrame for a table, and else as a Dataset.
+
+        `steps` are the positions of its times in the xarray object that it was fitted to.
+        """
+        places, origin = self.target.places, self.target.origin
+        if not (places and isinstance(places.catalog, TableCatalog)):
+            dataset = self.writer.dataset(self.timeline)
+            if labelled.is_labelled(origin):
+                return _in_form_of(dataset, self.target, steps)
+            return dataset
+        if not isinstance(origin, pd.DataFrame):
+            numbers = {name: own.values() for name, own in places.catalog.variables.items()}
+            origin = places.catalog.table.cells.assign(**numbers).reset_index(drop=True)
+        rows, added = self._by_row()
+        frame = origin.iloc[rows].rename(columns={name: f"input_{name}" for name in added})
+        return (frame if len(rows) == len(origin) else frame.reset_index(drop=True)).assign(**added)
+
+    def table(self) -> tuple[Table, dict[str, np.ndarray]]:
+        """Return the target's table as it was saved, and the columns to add to it."""
+        assert self.target.places and isinstance(self.target.places.catalog, TableCatalog)
+        table, (rows, added) = self.target.places.catalog.table, self._by_row()
+        return replace(table, cells=table.cells.iloc[rows]), added
+
+    def _by_row(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Return the table's row for each row of the result: a series at each, if it has steps."""
+        arrays, count = self.writer.arrays, self.target.grid.shape[0]
+        if next(iter(arrays.values())).ndim == 1:
+            return np.arange(count), arrays
+        times = self.timeline.values()
+        times = np.array(self.timeline.times) if times.dtype == object else times
+        added = {name: array.T.ravel() for name, array in arrays.items()}
+        return np.arange(count).repeat(len(times)), {"time": np.tile(times, count)} | added
+
+
+@contextmanager
+def open_output(
+    out: str | os.PathLike | None,
+    target: Target,
+    moments: Sequence[Moment],
+    calendar: str,
+    names: Sequence[str],
+    description: Mapping[str, Any],
+    exact: Sequence[str] = (),
+    title: str | None = None,
+) -> Iterator[Output]:
+    """Open a result with the variables `names`, of which a file keeps the `exact` in float64.
+
+    A grid file appears when the block succeeds. A table is left to `write_tables`.
+    """
+    times = [*dict.fromkeys(moment.time for moment in moments)]
+    is_stacked = moments[0].step is not None
+    is_table = bool(target.places and target.places.catalog.is_table)
+    if out is not None and is_table_output(out):
+        if not is_table:
+            label = target.places.catalog.label if target.places else "a grid"
+            raise InputError(f"Cannot write {label} as a table. End {out} in .nc or .tif.")
+        out = None
+    cells = tile_size(target.window) * (len(times) if is_stacked else 1)
+    is_lazy = labelled.is_labelled(target.origin) and bool(target.origin.chunks) and is_stacked
+    field = metadata.at_times(description, times)
+    with write_grid(
+        out,
+        target.grid,
+        metadata.variables(field, names),
+        attrs=metadata.provenance(field, title),
+        times=times if is_stacked else None,
+        calendar=calendar,
+        dtypes=dict.fromkeys(names if out is None else exact, "f8"),
+        on_disk=not target.is_points and (is_lazy or cells > MAX_CELLS_IN_MEMORY),
+    ) as writer:
+        yield Output(target, Timeline(times, calendar), writer)
+
+
+def write_tables(out: str | os.PathLike, outputs: Sequence[Output], synthetic: Any) -> None:
+    """Write the rows of some tables, one after another, with their results beside them."""
+    tables, added = zip(*(output.table() for output in outputs), strict=True)
+    if len({table.decimal_mark for table in tables}) > 1:
+        raise InputError(f"Cannot write {out}: the tables differ in their decimal mark.")
+    cells = pd.concat([table.cells for table in tables], ignore_index=True)
+    columns = {name: np.concatenate([own[name] for own in added]) for name in added[0]}
+    write_table(out, replace(tables[0], cells=cells), columns, synthetic)
+
+
+def count_places(target: Target, moments: Sequence[Moment]) -> int:
+    """Return how many values a result has room for."""
+    return math.prod(target.grid.shape) * (len(moments) if moments[0].step is not None else 1)
+
+
+def _in_form_of(result: Any, target: Target, steps: Sequence[int] | None) -> Any:
+    """Give a result the coordinates, and the order of dimensions, of the object that it is for."""
+    import xarray as xr
+
+    places, origin = target.places, target.origin
+    assert places is not None
+    grid, names = places.grid, [places.variable.name]
+    located = [grid.places.x.name, grid.places.y.name] if grid.places else []
+    origin = origin.set_coords(located).isel(dict(zip(grid.dims, target.window, strict=True)))
+    if target.is_own:
+        picks = {dim: [at] for dim, at in places.index.items()}
+        template = origin[names[0]].isel(
+            picks | ({places.time_dim: steps} if places.time_dim else {})
+        )
+        coords, dims = dict(template.coords.variables), template.dims
+        if "time" in result.dims and places.time_dim:
+            result = result.drop_vars("time", errors="ignore").rename_dims(
+                {"time": places.time_dim} if places.time_dim != "time" else {}
+            )
+    else:
+        own = origin.coords.variables.items()
+        coords = {name: item for name, item in own if item.dims and {*item.dims} <= {*grid.dims}}
+        coords |= {"time": result["time"].variable} if "time" in result else {}
+        dims = next(iter(result.values())).dims
+
+    link = {}
+    mapping = find_mapping(places.catalog, places.variable)
+    on_earth = grid.has_axes and not grid.crs.is_engineering
+    if on_earth and (mapping or not grid.crs.equals("EPSG:4326")):
+        link = {"grid_mapping": mapping.name if mapping else "crs"}
+        coords[link["grid_mapping"]] = result["crs"].variable
+        # Scan angles become metres, which is what the reference system is in.
+        coords |= {dim: result[dim].variable for dim in grid.dims if grid.crs.is_projected}
+    arrays = {}
+    for name, array in result.items():
+        arrays[name] = array.variable.set_dims(dims).copy(deep=False)
+        arrays[name].attrs, arrays[name].encoding = array.attrs, dict(link)
+    return xr.Dataset(arrays, coords, result.attrs)

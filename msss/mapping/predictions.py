@@ -1,0 +1,267 @@
+"""A fit's predictions on a target, date by date and tile by tile."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from msss.geo import Projection
+from msss.io.dates import Date, Observations
+from msss.io.inputs import Inputs
+from msss.io.pixels import Tile, indices, pixel_numbers, signature, split, tile_size, whole
+from msss.io.recent import in_use
+from msss.io.scene import Seen
+from msss.io.timeline import Timeline, rows_by_time
+from msss.mapping.domain import Cells, Domain, is_complete, narrow
+from msss.mapping.metadata import MEANINGS
+from msss.mapping.shelf import Shelf
+from msss.mapping.surface import Surface
+from msss.mapping.targets import Target
+from msss.mapping.tasks import reason
+from msss.model.stored import Record
+
+if TYPE_CHECKING:
+    from msss.mapping.mapper import Mapper
+
+Blocks = dict[str, np.ndarray]
+
+#: Work on a date with fewer pixels is as quick to do again as to keep for a later run.
+WORTH_KEEPING = 10_000
+# Values this many observed ranges from the middle of that range are pointed out.
+_WILD = 0.75
+
+
+class Moment(NamedTuple):
+    """One time of a result: its `step` in a stack, or the `rows` of a table that have it.
+
+    `date` is what was observed then, of which the `scene`-th lies on the target's own places.
+    """
+
+    time: str
+    step: int | None = None
+    rows: np.ndarray | None = None
+    date: Date | None = None
+    scene: int | None = None
+
+    def tiles(self, target: Target) -> list[Tile]:
+        """Return the tiles that may hold wanted cells."""
+        if self.rows is not None:
+            return [(self.rows[part],) for (part,) in split((slice(0, len(self.rows)),))]
+        return split(target.window if target.is_cropped else target.locator.window)
+
+    def cells(self, domain: Domain, target: Target) -> Cells:
+        """Return the target's wanted cells."""
+        scene = self.date.scenes[self.scene] if self.date and self.scene is not None else None
+        # A like= file may bring covariates of its own.
+        return domain.cells(target, self.time, scene if target.is_own else None)
+
+
+def moments_of(
+    target: Target, timeline: Timeline, inputs: Inputs | None, time: Any = None
+) -> list[Moment]:
+    """Return the times of a result in order: those of the target's rows, or else the fit's."""
+    dates = {date.time: date for date in inputs.dates} if inputs else {}
+    places = target.places
+    if places and target.is_own and target.is_points and places.time_dim is None:
+        return [
+            Moment(time, None, scene.rows, date, number)
+            for time, date in dates.items()
+            for number, scene in enumerate(date.scenes)
+            if scene.field is places
+        ]
+
+    def moment(time: str, step: int | None, rows: np.ndarray | None = None) -> Moment:
+        scenes = dates[time].scenes if time in dates else []
+        own = (i for i, scene in enumerate(scenes) if scene.locator is target.locator)
+        return Moment(time, step, rows, dates.get(time), next(own, None))
+
+    if places and time is None and len(timeline.times) > 1 and (by_row := rows_by_time(places)):
+        rows: dict[str, list[np.ndarray]] = {}
+        for text, own in zip(by_row[0].times, by_row[1], strict=True):
+            rows.setdefault(timeline.snap(text), []).append(own)
+        return [moment(text, None, np.sort(np.concatenate(own))) for text, own in rows.items()]
+    times = timeline.times if time is None else timeline.resolve(time)
+    return [moment(text, step if len(times) > 1 else None) for step, text in enumerate(times)]
+
+
+@dataclass(frozen=True, eq=False)
+class DateMap:
+    """All that a task needs to give the variables `names` at one moment."""
+
+    fit: Surface | None
+    cells: Cells
+    names: Collection[str]
+    date: Date | None
+    scene: int | None
+    is_lattice: bool
+    max_distance_km: float
+
+    def record(self, tile: Tile) -> Record:
+        """Return a tile's ``blocks``, its ``counts`` of places and its ``farthest_km``."""
+        with in_use(self.date.files if self.date else ()):
+            return self._record(tile, *self._observed)
+
+    @cached_property
+    def _observed(self) -> tuple[Observations | None, Seen | None]:
+        obs = self.date.read() if self.date and not self.date.error else None
+        return obs, self._seen(obs) if obs and "filled" in self.names else None
+
+    def _record(self, tile: Tile, obs: Observations | None, seen: Seen | None) -> Record:
+        wanted, at = self.cells.within(tile)
+        observed = _values_on(tile, seen, whole(self.cells.locator.grid))
+        counts: dict[str, Any] = {"observed": np.count_nonzero(np.isfinite(observed))}
+        blocks: Blocks = {}
+
+        def put(name: str, values: np.ndarray) -> None:
+            blocks[name] = np.full(wanted.shape, np.nan)
+            blocks[name][wanted] = values
+
+        def leave(name: str, passes: np.ndarray) -> None:
+            counts[name] = np.count_nonzero(~passes & np.isnan(observed[wanted]))
+            narrow(wanted, at, passes)
+
+        if self.fit:
+            leave("unknown", is_complete(at))
+            if obs and obs.on_earth and self.date:
+                is_fitted = np.isfinite(observed[wanted]) & self.date.is_whole
+                at["km"] = np.where(is_fitted, 0.0, np.inf)
+                if obs.count:
+                    lon, lat = at["lon"][~is_fitted], at["lat"][~is_fitted]
+                    at["km"][~is_fitted] = obs.footprint.distance_km(lon, lat, self.max_distance_km)
+                leave("far", at["km"] <= self.max_distance_km)
+                km = at.pop("km")
+                put("distance_to_data", np.where(np.isfinite(km), km, np.nan))
+                blocks["distance_to_data"][np.isfinite(observed) & ~wanted] = 0.0
+        if self.fit and wanted.any():
+            new = self.fit.predictive(at)
+            results = new.mean, new.sd, *new.interval(0.95), new.sd_field
+            for name, values in zip(MEANINGS, results, strict=True):
+                put(name, values)
+            if "depth" in self.names:
+                put("depth", self.fit.depth(at))
+            guesses = new.mean[np.isnan(observed[wanted])]
+            counts["filled"], counts["predicted"] = len(guesses), len(new)
+            if obs and obs.count:
+                low, high = obs.tally.low, obs.tally.high
+                reach = _WILD * (high - low) + 1e-9 * abs(high)
+                counts["wild"] = np.count_nonzero(np.abs(guesses - (low + high) / 2) > reach)
+        if "filled" in self.names:
+            blocks["filled"] = np.where(np.isnan(observed), blocks.get("mean", np.nan), observed)
+        return {
+            "blocks": {name: blocks[name] for name in self.names if name in blocks},
+            "counts": {name: int(count) for name, count in counts.items()},
+            "farthest_km": float(np.nanmax(blocks.get("distance_to_data", 0.0), initial=0.0)),
+        }
+
+    def _seen(self, obs: Observations) -> Seen | None:
+        """Return the values that were observed at the target's own cells."""
+        assert self.date is not None
+        if self.scene is not None:
+            return self.date.seen(obs, self.scene)
+        if not (self.is_lattice and self.date.scenes[0].locator.lattice):
+            return None
+        lattice, (rows, values) = self.cells.locator, self.date.seen(obs, 0)
+        lon, lat, _ = self.date.scenes[0].locator.locate((rows,), np.ones(len(rows), bool))
+        (x, y), grid = Projection(lattice.grid.crs).forward(lon, lat), lattice.grid
+        across, down = 0.4 * (grid.x[1] - grid.x[0]), 0.4 * (grid.y[1] - grid.y[0])
+        cells = lattice.find_xy(x - across, y - down)
+        at_center = np.flatnonzero((cells >= 0) & (cells == lattice.find_xy(x + across, y + down)))
+        order = at_center[np.argsort(cells[at_center], kind="stable")]
+        return Seen(cells[order], values[order])
+
+
+def _values_on(tile: Tile, seen: Seen | None, grid: Tile) -> np.ndarray:
+    values = np.full([*map(len, indices(tile))], np.nan)
+    if seen is not None and seen.pixels.size:
+        pixels = pixel_numbers(tile, np.ones(values.shape, bool), grid).astype(seen.pixels.dtype)
+        index = np.searchsorted(seen.pixels, pixels).clip(max=seen.pixels.size - 1)
+        values.flat[:] = np.where(seen.pixels[index] == pixels, seen.values[index], np.nan)
+    return values
+
+
+class Prediction:
+    """A fitted mapper's variables `names` on a target: an iterator of (moment, tile, blocks).
+
+    Attributes
+    ----------
+    counts : Counter
+        Of the places so far: ``predicted``, ``observed``, ``filled``, ``wild`` (well outside the
+        observed range), and left empty as too ``far`` or for an ``unknown`` covariate.
+    farthest_km : float
+    failures : dict
+        Why some times of a series could not be mapped.
+    """
+
+    def __init__(
+        self,
+        mapper: Mapper,
+        target: Target,
+        moments: Sequence[Moment],
+        names: Collection[str],
+        max_distance_km: float | None = None,
+        shelf: Shelf | None = None,
+    ) -> None:
+        self._mapper, self._target, self._moments, self._names = mapper, target, moments, names
+        self._max_km = math.inf if max_distance_km is None else max_distance_km
+        self._shelf = shelf or Shelf()
+        self.counts: Counter[str] = Counter()
+        self.farthest_km = 0.0
+        self.failures: dict[str, str] = {}
+
+    def __iter__(self) -> Iterator[tuple[Moment, Tile, Blocks]]:
+        tiles = [moment.tiles(self._target) for moment in self._moments]
+        jobs = {
+            (number, part): self._name(self._moments[number], tile)
+            for number, own in enumerate(tiles)
+            for part, tile in enumerate(own)
+        }
+        date_map = lru_cache(1)(self._date_map)
+        dates = [moment.date for moment in self._moments if moment.date]
+        # The tiles of one date take their turns here, since they share its observations.
+        in_turn = len(jobs) > len(tiles)
+        pixels = max([date.size for date in dates], default=0) + tile_size(tiles[0][0]) / 10
+        work = self._shelf.each(
+            jobs,
+            lambda job: partial(date_map(job[0]).record, tiles[job[0]][job[1]]),
+            "Mapping",
+            math.inf if in_turn else pixels,
+            in_turn or not all(date.travels for date in dates),
+        )
+        for (number, part), result, _ in work:
+            moment = self._moments[number]
+            if not isinstance(result, Exception):
+                self.counts.update(result["counts"])
+                self.farthest_km = max(self.farthest_km, result["farthest_km"])
+                yield moment, tiles[number][part], result["blocks"]
+            elif len(self._moments) > 1 and dates:
+                self.failures.setdefault(moment.time, reason(result))
+            else:
+                raise result
+
+    def _date_map(self, number: int) -> DateMap:
+        mapper, moment, target = self._mapper, self._moments[number], self._target
+        fit = mapper.fits_.at(moment.time)
+        cells = moment.cells(mapper.domain_, target) if fit else Cells(target.locator)
+        is_lattice = target.is_own and target.places is None
+        date = moment.date if {"filled", "distance_to_data"} & {*self._names} else None
+        return DateMap(fit, cells, self._names, date, moment.scene, is_lattice, self._max_km)
+
+    def _name(self, moment: Moment, tile: Tile) -> str | None:
+        """Return the name under which a tile is kept for a later run, if it is worth keeping."""
+        summary, target = self._mapper.fits_.summaries.get(moment.time), self._target
+        if not (self._shelf.is_lasting and summary and summary["tally"]["count"] >= WORTH_KEEPING):
+            return None
+        area = target.areas.get(moment.time, target.areas.get(""))
+        causes = [self._grid_signature, repr(tile), area and area.wkb_hex, [*self._names]]
+        domain = [self._max_km, [*self._mapper.domain_.satellites], self._mapper.domain_.mask_key]
+        return self._shelf.name("map", summary["key"], causes, domain)
+
+    @cached_property
+    def _grid_signature(self) -> str:
+        return signature(self._target.locator.grid)

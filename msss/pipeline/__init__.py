@@ -1,1 +1,0 @@
-"""The steps of the commands, from files in to files out."""

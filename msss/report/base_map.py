@@ -1,0 +1,216 @@
+"""What every panel of a run shares: an equal-area plane, borders and a graticule.
+
+Lines are projected once, then drawn on plain axes, which is many times quicker than a map axes
+for each panel and never reaches for the network.
+"""
+
+from typing import Any
+
+import cartopy.crs as ccrs
+import numpy as np
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
+
+from msss.geo import Projection, borders, wrap_longitude
+from msss.geo.raster import Bounds, Raster
+
+_MARGIN = 0.015
+_WORLD_PIXELS = 1400
+_BACKGROUND = "#f1f1f1"
+_STRAIGHT, _GEODESIC = ccrs.PlateCarree(), ccrs.Geodetic()
+
+
+class _Window(ccrs.Projection):
+    """Any projected system as a cartopy projection that ends at a rectangle."""
+
+    def __init__(self, projection: Projection, bounds: Bounds) -> None:
+        super().__init__(projection.crs)
+        left, bottom, right, top = bounds
+        self.bounds = (left, right, bottom, top)
+        self.threshold = max(right - left, top - bottom) / 1000
+
+
+class BaseMap:
+    """The base map for a rectangle of a projection. Longitude/latitude shows as Equal Earth."""
+
+    def __init__(self, projection: Projection, bounds: Bounds) -> None:
+        if projection.is_geographic:
+            self._plane = ccrs.EqualEarth(projection.center_lon)
+            self.projection = Projection(self._plane, projection.center_lon)
+            lon, lat = _lattice(bounds, 181, 181)
+            half_turn = (lon - projection.center_lon).clip(-179.999, 179.999)
+            x, y = self.projection.forward(projection.center_lon + half_turn, lat.clip(-90, 90))
+            self.bounds = _padded((x.min(), y.min(), x.max(), y.max()))
+        else:
+            self.projection, self.bounds = projection, _padded(bounds)
+            self._plane = _Window(projection, self.bounds)
+        self._is_world = projection.is_geographic
+        self._edge = shapely.Polygon(self._plane.boundary) & shapely.box(*self.bounds)
+        self._pixel_places: tuple[np.ndarray, np.ndarray] | None = None
+
+        window = self._window()
+        self._graticule, self._ticks = self._lay_graticule(window)
+        self._outlines = [
+            self.path(_near(lines, window)) for lines in (borders.coastlines(), borders.countries())
+        ]
+        is_wide = self.bounds[2] - self.bounds[0] > 1.2e7
+        self._states = None if is_wide else self.path(_near(_state_lines(), window))
+
+    @property
+    def aspect(self) -> float:
+        """Height over width."""
+        left, bottom, right, top = self.bounds
+        return (top - bottom) / (right - left)
+
+    @property
+    def name(self) -> str:
+        """The projection, for a caption."""
+        if self._is_world:
+            return "Equal Earth"
+        operation = self.projection.crs.coordinate_operation
+        return operation.method_name if operation else self.projection.crs.name
+
+    def path(self, lines: shapely.Geometry, geodesic: bool = False) -> Path:
+        """Project lines given in longitude and latitude, and cut them at the map's edge.
+
+        With `geodesic`, each segment takes the short way round, also across 180 degrees.
+        """
+        return _as_path(self._project(lines, geodesic))
+
+    def draw(self, axes: Axes, raster: Raster, **colours: Any) -> AxesImage:
+        """Draw a raster with the base map. `colours` go to `imshow`."""
+        edge = PathPatch(_as_path(self._edge.boundary), fc=_BACKGROUND, ec="none", zorder=-1)
+        axes.add_artist(edge)
+        if raster.projection is not self.projection and (
+            self._is_world or raster.projection.crs != self.projection.crs
+        ):
+            raster = self._resampled(raster)
+        left, bottom, right, top = raster.bounds
+        image = axes.imshow(
+            raster.values, extent=(left, right, bottom, top), interpolation="nearest", **colours
+        )
+        image.set_clip_path(edge)
+        self.stroke(axes, self._graticule, ec="#00000030", lw=0.3)
+        # A pale edge keeps the lines visible over dark colours.
+        if self._states is not None:
+            self.stroke(axes, self._states, ec="#ffffff38", lw=0.7)
+            self.stroke(axes, self._states, ec="#000000a0", lw=0.25)
+        for outline in self._outlines:
+            self.stroke(axes, outline, ec="#ffffff70", lw=0.9)
+            self.stroke(axes, outline, ec="#1a1a1a", lw=0.35)
+        self.stroke(axes, edge.get_path(), ec="#444444", lw=0.6, clip_on=False)
+
+        left, bottom, right, top = self.bounds
+        for axis, ticks in zip((axes.xaxis, axes.yaxis), self._ticks, strict=True):
+            axis.set_ticks(list(ticks), list(ticks.values()))
+        axes.set(xlim=(left, right), ylim=(bottom, top), frame_on=False, aspect="auto")
+        axes.tick_params(length=0, labelsize=7, labelcolor="#444444", pad=2)
+        return image
+
+    @staticmethod
+    def stroke(axes: Axes, path: Path, **style: object) -> None:
+        """Draw the lines of a `path`."""
+        axes.add_artist(PathPatch(path, fill=False, joinstyle="round", **style))
+
+    def _project(self, lines: shapely.Geometry, geodesic: bool = False) -> shapely.Geometry:
+        parts = _lines(lines)
+        if not len(parts):
+            return shapely.MultiLineString()
+        source = _GEODESIC if geodesic else _STRAIGHT
+        projected = self._plane.project_geometry(shapely.multilinestrings(parts), source)
+        return shapely.clip_by_rect(projected, *self.bounds)
+
+    def _resampled(self, raster: Raster) -> Raster:
+        if self._pixel_places is None:
+            columns = round(_WORLD_PIXELS / max(self.aspect, 1))
+            x, y = _lattice(self.bounds, columns, max(round(columns * self.aspect), 2))
+            self._pixel_places = self.projection.inverse(x, y)
+        return Raster(raster.at(*self._pixel_places), self.bounds, self.projection)
+
+    def _window(self) -> Bounds:
+        """Return the longitudes (unwrapped about the centre) and latitudes in view."""
+        center = self.projection.center_lon
+        lon, lat = self.projection.inverse(*_lattice(self.bounds, 60, 60))
+        lon = wrap_longitude(lon, center)
+        if self._is_world or np.isnan(lon).any():
+            return center - 180, -90, center + 180, 90
+        if np.ptp(lon) > 330:  # a pole is in view
+            south, north = (lat.min(), 90) if lat.mean() > 0 else (-90, lat.max())
+            return center - 180, south, center + 180, north
+        return lon.min(), lat.min(), lon.max(), lat.max()
+
+    def _lay_graticule(self, window: Bounds) -> tuple[Path, list[dict[float, str]]]:
+        """Return the meridians and parallels, and their labels along the bottom and left."""
+        west, south, east, north = window
+        along, lines = np.linspace(0, 1, 90), []
+        ticks: list[dict[float, str]] = [{}, {}]
+        for axis, (low, high) in enumerate([(west, east), (south, north)]):
+            locator = MaxNLocator(
+                7 - axis, steps=[1, 3, 6, 10] if high - low > 90 else [1, 2, 5, 10]
+            )
+            for degrees in locator.tick_values(low, high):
+                if not low < degrees < high:
+                    continue
+                lon = degrees if axis == 0 else west + along * (east - west)
+                lat = degrees if axis == 1 else south + along * (north - south)
+                line = self._project(shapely.linestrings(*np.broadcast_arrays(lon, lat)))
+                lines.append(line)
+                points = shapely.get_coordinates(line)
+                if len(points):
+                    end = points[np.argmin(points[:, 1 - axis])]
+                    reach = 0.01 * (self.bounds[3 - axis] - self.bounds[1 - axis])
+                    if end[1 - axis] < self.bounds[1 - axis] + reach and not self._is_world:
+                        ticks[axis][end[axis]] = _degrees(degrees, axis)
+        return _as_path(shapely.GeometryCollection(lines)), ticks
+
+
+def _state_lines() -> shapely.Geometry:
+    # Neither the coasts nor the borders between states hold the shores of the Great Lakes.
+    shores = shapely.clip_by_rect(borders.conus().boundary, -92.3, 41.3, -76.0, 48.0)
+    return shapely.multilinestrings(_lines([borders.states(), shores]))
+
+
+def _degrees(value: float, axis: int) -> str:
+    value = round(float(wrap_longitude(value)), 6)
+    side = "" if value in (0, -180) else ("EW", "NS")[axis][value < 0]
+    return f"{abs(value):.9g}°{side}"
+
+
+def _padded(bounds: Bounds) -> Bounds:
+    """Add a margin, and widen a sliver until it makes a readable panel."""
+    left, bottom, right, top = bounds
+    x, y, width, height = (left + right) / 2, (bottom + top) / 2, right - left, top - bottom
+    margin = _MARGIN * max(width, height)
+    half_x, half_y = max(width, height / 1.6) / 2 + margin, max(height, width / 4) / 2 + margin
+    return x - half_x, y - half_y, x + half_x, y + half_y
+
+
+def _lattice(bounds: Bounds, columns: int, rows: int) -> list[np.ndarray]:
+    left, bottom, right, top = bounds
+    return list(np.meshgrid(np.linspace(left, right, columns), np.linspace(top, bottom, rows)))
+
+
+def _near(lines: shapely.Geometry, window: Bounds) -> shapely.Geometry:
+    """Keep the lines in or near a window, which may reach across 180 degrees."""
+    west, south, east, north = window
+    if east - west > 350:
+        return shapely.clip_by_rect(lines, -181, south - 1, 181, north + 1)
+    pieces = [
+        shapely.clip_by_rect(lines, west - 1 + turn, south - 1, east + 1 + turn, north + 1)
+        for turn in (-360, 0, 360)
+    ]
+    return shapely.GeometryCollection(pieces)
+
+
+def _lines(geometry: object) -> np.ndarray:
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    return parts[shapely.length(parts) > 0]
+
+
+def _as_path(lines: shapely.Geometry) -> Path:
+    vertices, line = shapely.get_coordinates(_lines(lines), return_index=True)
+    return Path(vertices, np.where(np.diff(line, prepend=-1), Path.MOVETO, Path.LINETO))

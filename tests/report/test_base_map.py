@@ -1,0 +1,65 @@
+import cartopy.io
+import matplotlib
+import numpy as np
+import pytest
+import shapely
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+
+from msss.geo import fitting_projection
+from msss.geo.raster import Raster
+from msss.report.base_map import BaseMap
+from msss.report.panels import ColourScale, Panel, draw_maps
+
+BOXES = {
+    "conus": (-124, 25, -67, 49),
+    "fiji": (170, -25, 190, -10),
+    "arctic": (-180, 65, 179, 89),
+    "world": (-179.5, -80, 179.5, 80),
+    "indo-pacific": (30, -50, 290, 50),
+}
+
+
+def eastness(box):
+    """A frame for a box, and a raster of sin(longitude) over it."""
+    lon, lat = np.meshgrid(*np.linspace(box[:2], box[2:], 400).T)
+    projection = fitting_projection(lon, lat)
+    x, y = projection.forward(lon, lat)
+    bounds = x.min(), y.min(), x.max(), y.max()
+    x, y = np.meshgrid(np.linspace(x.min(), x.max(), 500), np.linspace(y.max(), y.min(), 500))
+    values = np.sin(np.radians(projection.inverse(x, y)[0]))
+    return BaseMap(projection, bounds), Raster(values, bounds, projection)
+
+
+@pytest.mark.parametrize("box", BOXES.values(), ids=BOXES)
+def test_values_and_lines_are_drawn_at_their_places(box):
+    frame, raster = eastness(box)
+    image = frame.draw(Figure().subplots(), raster)
+    left, right, bottom, top = image.get_extent()
+    drawn = Raster(image.get_array().filled(np.nan), (left, bottom, right, top), frame.projection)
+    lon, lat = np.linspace(box[:2], box[2:], 9)[1:-2].T
+    assert drawn.at(lon, lat) == pytest.approx(np.sin(np.radians(lon)), abs=0.04)
+
+    line = frame.path(shapely.linestrings([lon[1], lon[1]], [lat[1], lat[2]]))
+    start = np.array(frame.projection.forward(lon[1], lat[1]))
+    assert line.vertices[0] == pytest.approx(start, abs=1000)
+
+
+def test_a_short_line_across_180_degrees_stays_short():
+    frame, _ = eastness(BOXES["fiji"])
+    line = frame.path(shapely.LineString([(179.5, -17), (-179.5, -17)]), geodesic=True)
+    assert np.ptp(line.vertices[:, 0]) == pytest.approx(106_400, rel=0.01)
+
+
+def test_maps_need_no_download_and_ignore_the_users_matplotlib_settings(tmp_path, monkeypatch):
+    monkeypatch.delattr(cartopy.io.Downloader, "path")
+    frame, raster = eastness(BOXES["conus"])
+
+    def drawn(name):
+        panels, scale = [Panel(r"$\oops$", raster)], ColourScale.spanning("$x_$", [raster])
+        draw_maps(tmp_path / name, frame, panels, scale, heading="$$")
+        return imread(tmp_path / name)
+
+    plain = drawn("a.png")
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "savefig.dpi": 50}):
+        assert np.array_equal(drawn("b.png"), plain)
