@@ -53,7 +53,7 @@ def test_several_tables_need_a_choice(tmp_path):
     path = workbook(tmp_path, A=[HEADER, ROWS[0]], B=[HEADER, *ROWS])
     with pytest.raises(InputError, match=r"sheets 'A', 'B'. Choose one \(group\)"):
         read(path)
-    assert numbers(path, "b") == EXPECTED
+    assert read(path, group="b").value.values.tolist() == EXPECTED[2]
     with pytest.raises(InputError, match="Unknown sheet 'C'"):
         numbers(path, "C")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from msss import InputError
+from msss import InputError, read
 from msss.io.formats.tables import date_columns, describe_table, row_times
 
 DAYS = ["2020-03-15T00:00:00", "2020-04-03T00:00:00"]
@@ -174,6 +174,15 @@ def test_a_frame_keeps_its_rows_and_is_not_changed():
     pd.testing.assert_frame_equal(frame, before)
     with pytest.raises(InputError, match="no columns that name the coordinates"):
         describe_table(frame[[7]])
+
+
+def test_a_frame_and_its_file_give_the_same_observations(tmp_path):
+    frame = pd.DataFrame({"Year": 2020, "DOY": [75, 75, 94, 94], "lon": [1, 2] * 2, "lat": 5})
+    frame = frame.assign(v=[0.5, 1, 2, 3], notes=None)
+    frame.to_csv(tmp_path / "a.csv")
+    for source in (frame, tmp_path / "a.csv"):
+        assert read(source).value.values.tolist() == [0.5, 1, 2, 3]
+        assert read(source, time="2020-04-03").value.values.tolist() == [2, 3]
 
 
 def test_real_stations(data_dir):
