@@ -38,7 +38,7 @@ def inspect_file(path: str | os.PathLike, *, variable: str | None = None, **read
 
 
 def _describe(source: str, variable: str | None, reading: dict[str, Any]) -> list[str]:
-    catalog = describe(source)
+    catalog = describe(source, reading.get("group"))
     lines = [
         catalog.label,
         "Fields:",

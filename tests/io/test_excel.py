@@ -6,6 +6,7 @@ import pytest
 
 from msss import InputError, read
 from msss.io.formats.tables import describe_table, row_times
+from msss.io.inspect import inspect_file
 
 HEADER = ["Date", "Longitude (°W)", "lat", "temp"]
 ROWS = [
@@ -54,6 +55,7 @@ def test_several_tables_need_a_choice(tmp_path):
     with pytest.raises(InputError, match=r"sheets 'A', 'B'. Choose one \(group\)"):
         read(path)
     assert read(path, group="b").value.values.tolist() == EXPECTED[2]
+    assert "kept: 2" in inspect_file(path, group="B")
     with pytest.raises(InputError, match="Unknown sheet 'C'"):
         numbers(path, "C")
 
