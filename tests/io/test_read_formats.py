@@ -200,7 +200,7 @@ def test_each_format_is_a_covariate_and_travels_to_workers(tmp_path, extra):
             path := tmp_path / "map.zarr", consolidated=False
         )
     obs = read(path)
-    obs = read(path, covariates=[{"file": path, "variable": obs.attrs["variable"]}])
+    obs = read(path, covariates=[f"{path}:{obs.attrs['variable']}"])
     np.testing.assert_array_equal(obs[obs.attrs["variable"]], obs.value)
     field = open_field(describe(str(path)))
     np.testing.assert_array_equal(
