@@ -10,6 +10,7 @@ import pandas as pd
 from msss.errors import InputError
 from msss.geo import wrap_longitude
 from msss.io.cf.flags import ALL_BITS, State, as_codes, states
+from msss.io.cf.kinds import NotAQuantityError
 from msss.io.cf.quality import UnknownFlagError, find_flag
 from msss.io.field import candidate_fields, describe
 from msss.io.formats.tables import date_columns, row_times
@@ -49,7 +50,7 @@ def _describe(source: str, variable: str | None, reading: dict[str, Any]) -> lis
         scenes = open_inputs(source, variable, as_one=True, **reading).dates[0].scenes
     except UnknownFlagError as choice:  # the counts of each flag help to make it
         return [*_describe(source, variable, reading | {"quality": "all"}), str(choice)]
-    except ChoiceNeededError as choice:
+    except (ChoiceNeededError, NotAQuantityError) as choice:
         return [*lines, str(choice)]
     scene = scenes[0]
     field = scene.field

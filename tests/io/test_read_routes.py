@@ -103,7 +103,7 @@ def test_a_temperature_tile(data_dir, name, quality, scale, offset):
 def test_snow_classes_are_classes(data_dir, name):
     (path,) = data_dir.glob("formats/MOD10A2*")
     with pytest.raises(InputError, match="holds classes"):
-        open_field(describe(str(path)), name).require_quantity()
+        read(path, name)
 
 
 def test_albedo_parameters(data_dir):

@@ -15,6 +15,7 @@ from msss import InputError, read
 from msss.io import list_times
 from msss.io.cf.times import from_seconds, to_seconds
 from msss.io.field import describe, open_field, open_steps
+from msss.io.inspect import inspect_file
 from tests.io.files import assert_same_observations, geotiff, lonlat_file
 
 NAN = np.nan
@@ -107,12 +108,12 @@ FLAGS = {"flag_values": [11, 82], "flag_meanings": "water crops"}
     ],
 )
 def test_classes_and_directions(path, values, attrs, reason):
-    field = field_of(lonlat_file(path, values, attrs))
+    lonlat_file(path, values, attrs)
     if reason:
         with pytest.raises(InputError, match=f"'v' holds {reason}"):
-            field.require_quantity()
+            read(path)
+        assert "'v' holds" in inspect_file(path)
     else:
-        field.require_quantity()
         np.testing.assert_array_equal(read(path, "v", quality="all").value, values)
 
 
@@ -134,8 +135,9 @@ def test_a_colour_table_marks_classes_unless_the_values_are_a_ramp(tmp_path):
 
     cover = geotiff(tmp_path / "cover.tif", np.uint8([[11, 82, 11]]), edit=colour)
     with pytest.raises(InputError, match=r"classes \(it has a colour table"):
-        field_of(cover).require_quantity()
-    field_of(geotiff(tmp_path / "ice.tif", np.uint8([range(101)]), edit=colour)).require_quantity()
+        read(cover)
+    ice = geotiff(tmp_path / "ice.tif", np.uint8([range(101)]), edit=colour)
+    assert read(ice, mask=f"{cover}:band_1").sizes["obs"] == 3
 
 
 @pytest.mark.parametrize(

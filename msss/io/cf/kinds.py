@@ -22,6 +22,10 @@ _MOST_CLASSES = 1000
 _MOST_CLASSES_IN_A_ROW = 50
 
 
+class NotAQuantityError(InputError):
+    """A field holds classes or directions."""
+
+
 def refuse_unless_quantity(label: str, variable: Variable, blocks: Iterable[np.ndarray]) -> None:
     """Refuse a field that its input marks as classes or directions, if its values agree.
 
@@ -32,12 +36,12 @@ def refuse_unless_quantity(label: str, variable: Variable, blocks: Iterable[np.n
         known = (block[np.isfinite(block)] for block in blocks)
         ends = [end for block in known if block.size for end in (block.min(), block.max())]
         if ends and np.ptp(ends) > turn / 2:
-            raise InputError(
+            raise NotAQuantityError(
                 f"{name} holds directions, and the mean of 359° and 1° is not 180°. Fill their "
                 "sine and cosine, or the eastward and northward components, and combine those."
             )
     elif (mark := _mark_of_classes(variable)) and _are_classes(variable, blocks):
-        raise InputError(
+        raise NotAQuantityError(
             f"{name} holds classes ({mark}), and a number between two classes means nothing. "
             "Choose a measured variable, or fill a map that is 1 in one class and 0 elsewhere."
         )
