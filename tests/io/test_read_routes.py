@@ -26,7 +26,7 @@ NOT_FOR_RIOXARRAY = ("cf/reduced.nc", "formats/MCD43A1*")
     [
         *((f"goes/*{name}*", None, {}) for name in ("LSTC", "LSTF", "LSTM2", "TPWC")),
         *((f"goes/*AODC*{name}*", None, {}) for name in ("G16", "G17")),
-        ("goes/hourly/*s202234812*", None, {}),
+        *((f"goes/hourly/*s2022348{hour:02}*", None, {}) for hour in range(10, 22)),
         ("cf/reduced.nc", "sst", {}),
         ("cf/lcc_km.nc", None, {}),
         ("cf/conus_elevation.nc", None, {}),
