@@ -20,9 +20,6 @@ import numpy as np
 from measure import in_new_process, print_table, timed
 
 from msss import MSSS
-from msss.runtime import parallel
-from msss.shrinkage.dissection import Node
-from msss.shrinkage.memory import need_by_depth
 
 CHUNK = 500_000
 
@@ -48,21 +45,6 @@ def fit_and_predict(kind: str, n: int) -> MSSS:
     return model
 
 
-def sweep_sizes(model: MSSS, n: int) -> dict[str, float]:
-    """Return the sizes of the default model's tasks and messages, in bytes."""
-    solution = model._fit.field._current()
-
-    def boundaries(node: Node) -> list[int]:
-        below = [size for child in node.children for size in boundaries(child)]
-        return [8 * len(node.boundary) ** 2, *below]
-
-    held = parallel.compute(*map(dask.delayed(sys.getsizeof), solution.posterior))
-    need = need_by_depth(solution.patches.layout, n)[solution.patches.layout.n_levels]
-    messages = boundaries(solution.sweep.top)
-    sizes = {"patches": len(held), "held": max(held), "estimate": need.total}
-    return sizes | {"largest": max(messages), "sent": 2 * sum(messages)}
-
-
 def measure_one(kind: str, n: int, workers: int) -> dict[str, float]:
     with ExitStack() as stack:
         if workers:
@@ -72,8 +54,7 @@ def measure_one(kind: str, n: int, workers: int) -> dict[str, float]:
             stack.enter_context(Client(n_workers=workers, **options))
         fit_and_predict(kind, 20_000)
         seconds, model = timed(partial(fit_and_predict, kind, n))
-        sizes = sweep_sizes(model, n) if kind == "shrink" else {}
-    return {"seconds": seconds, "knots": round(model.n_knots_), **sizes}
+    return {"seconds": seconds, "knots": round(model.n_knots_)}
 
 
 def measured(kind: str, n: int, workers: int = 0) -> dict[str, float]:
@@ -88,11 +69,9 @@ def tree_rows() -> Iterator[list]:
 
 
 def default_rows() -> Iterator[list]:
-    for n in (200_000, 600_000, 2_000_000):
+    for n in (300_000, 3_000_000):
         result = measured("shrink", n)
-        costs = round(result["seconds"], 1), result["GB"], round(result["estimate"] / 1e9, 2)
-        sizes = (round(result[key] / 1e6) for key in ("held", "largest", "sent"))
-        yield [f"{n:,}", *costs, result["patches"], *sizes]
+        yield [f"{n:,}", round(result["seconds"], 1), result["GB"]]
 
 
 def worker_rows() -> Iterator[list]:
@@ -101,10 +80,9 @@ def worker_rows() -> Iterator[list]:
         yield [kind, f"{n:,}", round(one, 1), round(two, 1), round(one / two, 2)]
 
 
-MESSAGES = ["Largest patch, MB", "Largest message, MB", "All messages, MB"]
 TABLES = {
     "trees": (["Points", "Seconds", "Peak GB", "Knots"], tree_rows),
-    "default": (["Points", "Seconds", "Peak GB", "Estimate", "Patches", *MESSAGES], default_rows),
+    "default": (["Points", "Seconds", "Peak GB"], default_rows),
     "workers": (["Model", "Points", "One worker, s", "Two workers, s", "Speed-up"], worker_rows),
 }
 

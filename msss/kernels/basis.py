@@ -1,13 +1,12 @@
 """Compiled sums of kernel values over points.
 
 Knots come as `Lattice.discs` and the kernel as `Lattice.profile`. A packed matrix holds its upper
-triangle row by row. These kernels share a file because numba's cache does not notice when a
-callee in another file changes.
+triangle row by row.
 """
 
 import numpy as np
 
-from msss.kernels.blas import LOWER, PLAIN, RIGHT, TRANSPOSED, dgemm, dsyrk, dtrmm
+from msss.kernels.blas import LOWER, PLAIN, RIGHT, TRANSPOSED, dgemm, dtrmm
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
 from msss.runtime.compiled import kernel, simd_kernel
 
@@ -15,6 +14,7 @@ Profile = tuple[bool, float]
 
 # Consecutive points share most of their knots, so a run of them makes one small dense matrix.
 RUN = 64
+_SHORTEST_RUN = 20
 
 
 @simd_kernel
@@ -39,8 +39,20 @@ def apply_profile(values: np.ndarray, profile: Profile) -> None:
             values[i] = (1.0 - values[i]) ** nu if values[i] < 1.0 else 0.0
 
 
+@kernel
+def run_length(places: np.ndarray, start: int, stop: int, across: float) -> int:
+    """Return how many points to take together. A run ends with its square, 1 / `across` wide."""
+    most = min(RUN, stop - start)
+    for count in range(_SHORTEST_RUN, most - _SHORTEST_RUN // 2):
+        for axis in range(2):
+            before, here = places[axis, start + count - 1], places[axis, start + count]
+            if np.floor(before * across) != np.floor(here * across):
+                return count
+    return most
+
+
 @simd_kernel
-def _design(
+def fill_design(
     places: np.ndarray,
     columns: np.ndarray,
     start: int,
@@ -92,44 +104,12 @@ def packed_diagonal(rows: np.ndarray, size: int) -> np.ndarray:
 
 
 @simd_kernel
-def packed_gram(
-    places: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    first: int,
-    stop: int,
-    discs: np.ndarray,
-    profile: Profile,
-) -> np.ndarray:
-    """Return packed Z'WZ over a slice of points, where Z is the knots' kernels, then `columns`."""
-    total = discs.shape[1] + len(columns)
-    gram = np.zeros(total * (total + 1) // 2)
-    chosen, design = np.empty(total, np.uint32), np.empty(total * RUN)
-    block, roots = np.empty(total * total if stop > first else 0), np.empty(RUN)
-    for start in range(first, stop, RUN):
-        count = min(RUN, stop - start)
-        size = _design(places, columns, start, count, discs, profile, chosen, design)
-        for i in range(count):
-            roots[i] = np.sqrt(weights[start + i])
-        for a in range(size):
-            row = design[a * count : (a + 1) * count]
-            for i in range(count):
-                row[i] *= roots[i]
-        dsyrk((LOWER, TRANSPOSED, size, count, 1.0, design, count, 0.0, block, size))
-        for a in range(size):
-            target = gram[packed_row(np.int64(chosen[a]), total) :]
-            source, where = block[a * size + a : (a + 1) * size], chosen[a:size]
-            for b in range(len(source)):
-                target[where[b]] += source[b]
-    return gram
-
-
-@simd_kernel
 def fill_moments(
     places: np.ndarray,
     columns: np.ndarray,
     first: int,
     stop: int,
+    across: float,
     discs: np.ndarray,
     profile: Profile,
     mean: np.ndarray,
@@ -140,9 +120,10 @@ def fill_moments(
     total = len(mean)
     chosen, design = np.empty(total, np.uint32), np.empty(total * RUN)
     product, block = np.empty(total * RUN), np.empty(0)
-    for start in range(first, stop, RUN):
-        count = min(RUN, stop - start)
-        size = _design(places, columns, start, count, discs, profile, chosen, design)
+    start = first
+    while start < stop:
+        count = run_length(places, start, stop, across)
+        size = fill_design(places, columns, start, count, discs, profile, chosen, design)
         if len(block) < size * size:
             block = np.empty(2 * size * size)
         for a in range(size):
@@ -163,6 +144,7 @@ def fill_moments(
             for i in range(count):
                 means[i] += coefficient * row[i]
                 variances[i] += row[i] * other[i]
+        start += count
 
 
 @simd_kernel
@@ -171,6 +153,7 @@ def fill_draws(
     columns: np.ndarray,
     first: int,
     stop: int,
+    across: float,
     discs: np.ndarray,
     profile: Profile,
     draws: np.ndarray,
@@ -180,14 +163,16 @@ def fill_draws(
     total, n_draws = draws.shape
     chosen, design = np.empty(total, np.uint32), np.empty(total * RUN)
     used = np.empty((total, n_draws))
-    for start in range(first, stop, RUN):
-        count = min(RUN, stop - start)
-        size = _design(places, columns, start, count, discs, profile, chosen, design)
+    start = first
+    while start < stop:
+        count = run_length(places, start, stop, across)
+        size = fill_design(places, columns, start, count, discs, profile, chosen, design)
         for a in range(size):
             for draw in range(n_draws):
                 used[a, draw] = draws[chosen[a], draw]
         shape = (PLAIN, TRANSPOSED, n_draws, count, size)
         dgemm((*shape, 1.0, used, n_draws, design, count, 0.0, out[start], n_draws))
+        start += count
 
 
 @simd_kernel
@@ -326,43 +311,3 @@ def nonzero_entries(
             counts[knot, 0], stop = 0, first
         counts[knot, 1] = stop - first
     return n_points, cross, counts, partners[:stop], values[:stop]
-
-
-@simd_kernel
-def independent_variance(
-    places: np.ndarray,
-    variance: np.ndarray,
-    grids: np.ndarray,
-    known: np.ndarray,
-    reach: tuple[int, int],
-    width: float,
-    profile: Profile,
-) -> np.ndarray:
-    """Return the variance at each place of all knots that are not `known`, taken as independent.
-
-    `grids` is `KnotGrids.table`, and indexes `variance` and `known`. The lattice has no edge: a
-    knot beyond its level's grid is unknown, with the variance of the nearest knot on the grid.
-    """
-    reach_x, reach_y = reach
-    room = (2 * reach_x + 1) * (2 * reach_y + 1) * len(grids)
-    values, scales, out = np.empty(room), np.empty(room), np.zeros(places.shape[1])
-    for point in range(len(out)):
-        count = 0
-        for level in range(len(grids)):
-            offset, n_across, n_up = grids[level, 0], grids[level, 1], grids[level, 2]
-            x, y = places[0, point] * (1 << level), places[1, point] * (1 << level)
-            column, row = int(np.floor(x)), int(np.floor(y))
-            for j in range(row, row + 2 * reach_y + 1):
-                for i in range(column, column + 2 * reach_x + 1):
-                    near_i, near_j = min(max(i, 0), n_across - 1), min(max(j, 0), n_up - 1)
-                    at = offset + near_j * n_across + near_i
-                    if not (known[at] and near_i == i and near_j == j):
-                        up = y - (j - reach_y + 0.5) if reach_y else 0.0
-                        values[count] = ((x - (i - reach_x + 0.5)) ** 2 + up**2) / width**2
-                        scales[count] = variance[at]
-                        count += 1
-        if count:
-            apply_profile(values[:count], profile)
-            for k in range(count):
-                out[point] += scales[k] * values[k] ** 2
-    return out

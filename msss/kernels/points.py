@@ -29,7 +29,7 @@ def morton_order(lattice: Lattice, places: np.ndarray) -> tuple[np.ndarray, np.n
     """Return the order that sorts (2, n) places by cell, and their codes in that order."""
     column, row = lattice.cells(places, MAX_LEVELS - 1)
     codes = morton_codes(column, row, MAX_LEVELS - 1)
-    order = np.argsort(codes)
+    order = np.argsort(codes, kind="stable")
     return order, codes[order]
 
 

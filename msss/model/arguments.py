@@ -4,10 +4,15 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from msss import priors
 from msss.errors import InputError, unknown_name
-from msss.kernels.lattice import KERNELS, MAX_LEVELS
+from msss.kernels.lattice import KERNELS, MAX_LEVELS, Lattice
 from msss.model.predictive import Scale
+from msss.runtime import progress
+from msss.runtime.chunks import Chunks
+from msss.trees.fitting import TreeSearch
 
 MAX_ROOTS = 64
 _CHOICES = {
@@ -72,4 +77,21 @@ class Settings:
             arguments["max_iter"],
             arguments["n_models"],
             arguments["max_depth"],
+        )
+
+    def search(
+        self, chunks: Chunks, lattice: Lattice, n: int, n_levels: int, rng: np.random.Generator
+    ) -> TreeSearch:
+        """Search the trees of up to `n_levels` levels for `n` points."""
+        return TreeSearch(
+            chunks,
+            lattice,
+            n=n,
+            n_levels=n_levels,
+            g_prior=self.g_prior,
+            split_prior=self.split_prior,
+            rng=rng,
+            n_models=self.n_models,
+            max_iter=self.max_iter,
+            on_iteration=lambda: progress.step("tree search"),
         )

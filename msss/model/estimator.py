@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -20,14 +20,14 @@ from msss.model.predictive import Predictive
 from msss.model.training import as_tables, on_model_scale
 from msss.runtime import parallel, seeds
 from msss.runtime.chunks import is_dask
-from msss.runtime.progress import shown, step
+from msss.runtime.progress import shown
 from msss.runtime.validation import Regressor, refuse_masked, validated
 from msss.shrinkage.geometry import angle_and_ratio
 from msss.trees.fitting import MAX_KNOTS
 
 MAX_COVARIATES = 200
 MAX_DRAWN_VALUES = 10**9
-_POINTS_AT_ONCE = 1 << 20
+_POINTS_AT_ONCE = 1 << 22
 # Beyond this many root cells from the domain, cell indices would overflow.
 _FARTHEST = 1e9
 
@@ -150,6 +150,7 @@ class MSSS(Regressor, BaseEstimator):
         sample_weight: Any = None,
         *,
         covariate_names: Sequence[str] | None = None,
+        like: "MSSS | None" = None,
         progress: Callable[[str], object] | None = None,
     ) -> "MSSS":
         """Fit the model.
@@ -164,6 +165,9 @@ class MSSS(Regressor, BaseEstimator):
             and in any unit. Rows of weight 0 are left out.
         covariate_names : sequence of str, optional
             For error messages. The default is the data frame's column names.
+        like : MSSS, optional
+            A default model fitted to a similar field in the same coordinates, such as another
+            date. Its cell size, anisotropy and variances start this fit, and no tree is searched.
         progress : callable, optional
             Called with the name of the current stage after each step. By default a long fit shows
             a bar on a terminal or in a notebook.
@@ -186,7 +190,7 @@ class MSSS(Regressor, BaseEstimator):
         tables = on_model_scale(tables, settings.scale, weighted=sample_weight is not None)
         rng = np.random.default_rng(seed)
         with parallel.one_blas_thread(), shown(progress):
-            fit = fitting.fit(tables, settings, n_dims, names, rng, step)
+            fit = fitting.fit(tables, settings, n_dims, names, rng, like._fit if like else None)
         self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
         if self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:
             message = f"The tree search stopped at its limit of {MAX_KNOTS:,} knots."
@@ -195,8 +199,17 @@ class MSSS(Regressor, BaseEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean and, with `return_std`, the sd of a new observation, in units of y."""
-        predictive = self.predict_distribution(X)
-        return (predictive.mean, predictive.sd) if return_std else predictive.mean
+        check_is_fitted(self)
+        if return_std or not self._fit.scale.is_plain:
+            predictive = self.predict_distribution(X)
+            return (predictive.mean, predictive.sd) if return_std else predictive.mean
+        X, baseline = self._check_new(X), self._fit.baseline
+        out = np.empty(len(X))
+        for rows, places, columns in self._batches(X):
+            out[rows] = (
+                self._fit.field.mean(places, columns) * baseline.unit + baseline.fit @ columns
+            )
+        return out
 
     def predict_distribution(self, X: Any, sample_weight: Any = None) -> Predictive:
         """Return the distribution of a new observation at each row of X, anywhere.
@@ -210,10 +223,8 @@ class MSSS(Regressor, BaseEstimator):
         """
         X, fit = self._check_new(X), self._fit
         baseline, out = fit.baseline, np.empty((3, len(X)))
-        for start in range(0, len(X), _POINTS_AT_ONCE):
-            rows = slice(start, start + _POINTS_AT_ONCE)
-            columns = baseline.columns(X[rows])
-            out[:, rows] = fit.field.moments(self._places(X[rows]), columns)
+        for rows, places, columns in self._batches(X):
+            out[:, rows] = fit.field.moments(places, columns)
             out[0, rows] = out[0, rows] * baseline.unit + baseline.fit @ columns
         out[1:] = out[1:].clip(0) * baseline.unit**2
         weights: np.ndarray | float = baseline.typical_weight
@@ -244,7 +255,8 @@ class MSSS(Regressor, BaseEstimator):
                 f"n_samples={n_samples!r} is not usable: {len(X):,} points allow 1 to {most:,}."
             )
         columns, rng = fit.baseline.columns(X), seeds.generator(random_state)
-        draws = fit.field.draws(self._places(X), columns, int(n_samples), rng)
+        with parallel.one_blas_thread(), shown():
+            draws = fit.field.draws(self._places(X), columns, int(n_samples), rng)
         return fit.scale.inverse(draws * fit.baseline.unit + (fit.baseline.fit @ columns)[:, None])
 
     def depth_at(self, X: Any) -> np.ndarray:
@@ -279,6 +291,13 @@ class MSSS(Regressor, BaseEstimator):
         check_is_fitted(self)
         return validated(self, X, reset=False, ensure_min_samples=0)
 
+    def _batches(self, X: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Yield some rows at a time, with their places and fixed columns."""
+        with parallel.one_blas_thread(), shown():
+            for start in range(0, len(X), _POINTS_AT_ONCE):
+                rows = slice(start, start + _POINTS_AT_ONCE)
+                yield rows, self._places(X[rows]), self._fit.baseline.columns(X[rows])
+
     def _places(self, X: np.ndarray) -> np.ndarray:
         return self._fit.field.lattice.locate(X).clip(-_FARTHEST, _FARTHEST)
 
@@ -290,7 +309,7 @@ class MSSS(Regressor, BaseEstimator):
         self.n_knots_, self.depth_ = float(tree.probability.sum()), tree.depth
         self.trace_, self.n_iter_, self.converged_ = tree.trace, len(tree.trace), tree.converged
         self.anisotropy_ = angle_and_ratio(lattice.matrix)
-        noise = np.median(fit.field.noise) * baseline.weight_unit / baseline.typical_weight
+        noise = fit.field.typical_noise * baseline.weight_unit / baseline.typical_weight
         self.noise_sd_ = float(np.sqrt(noise) * baseline.unit)
         level, column, row = split_keys(tree.keys)
         centres = np.zeros((2, len(level)))
@@ -307,7 +326,8 @@ def records(**fields: np.ndarray) -> np.ndarray:
 
 
 def _effects(fit: fitting.Fit, count: int) -> np.ndarray:
-    baseline, (mean, variance) = fit.baseline, fit.field.fixed_effects()
+    baseline = fit.baseline
+    mean, variance = fit.field.fixed_effects() if count else np.zeros((2, len(baseline.fit)))
     last = slice(len(mean) - count, None)
     per_unit = np.diag(baseline.basis[::-1, ::-1])[:count][::-1]
     mean = (baseline.fit[last] + baseline.unit * mean[last]) * per_unit

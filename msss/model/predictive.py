@@ -52,6 +52,11 @@ class Scale:
         return cls(transform, low, high)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the model's scale is the data's own, without bounds."""
+        return self.transform is None and (self.low, self.high) == (-np.inf, np.inf)
+
+    @property
     def top(self) -> float:
         """The upper end of the transform's domain."""
         return self.high if self.transform == "logit" else np.inf
@@ -162,7 +167,7 @@ class Predictive:
         """Return the continuous ranked probability score of each observed value."""
         # scoringrules is the tests' oracle here: importing it compiles for seconds on every run.
         values, scale = self.aligned(values), self.scale
-        if scale.transform is None and (scale.low, scale.high) == (-np.inf, np.inf):
+        if scale.is_plain:
             z = (values - self.latent_mean) / self._latent_sd
             spread = (np.sqrt(2) * np.exp(-(z**2) / 2) - 1) / np.sqrt(np.pi)
             return self._latent_sd * (z * special.erf(z / np.sqrt(2)) + spread)

@@ -13,16 +13,13 @@ import numpy as np
 
 from msss import priors
 from msss.errors import InputError
-from msss.kernels.grids import KnotGrids
 from msss.kernels.lattice import Lattice
-from msss.kernels.points import Points
 from msss.model.estimator import MSSS, records
-from msss.model.fitting import Fit
+from msss.model.fitting import Fit, Posterior
 from msss.model.predictive import Scale
 from msss.model.training import Baseline
-from msss.runtime.chunks import Chunks
+from msss.shrinkage import stored as sweeps
 from msss.shrinkage.field import SweepField
-from msss.shrinkage.variances import Variances
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree
 
@@ -52,12 +49,11 @@ _LATTICE = {
 _TREE = {"keys": "keys", "probability": "probability", "depth": "depth", "converged": "converged"}
 _TREE_FIELD = {
     "keys": "keys",
-    "mean": "mean",
+    "mean": "coefficients",
     "covariance": "covariance",
     "noise": "noise",
     "spread": "spread",
 }
-_VARIANCES = {"prior": "prior", "place_noise": "place_noise", "noise": "noise"}
 _TRACE = ("log_posterior", "n_knots")
 _EFFECTS = ("mean", "sd", "lower", "upper")
 
@@ -125,7 +121,8 @@ def from_version_1(groups: dict[str, Record]) -> Record:
     if "tree_field" in groups:
         field = {"kind": "tree", **groups["tree_field"]}
     else:
-        field = {"kind": "sweep", **groups["sweep_field"], "points": [*groups["points"].values()]}
+        lattice = Lattice(**_give(groups["lattice"], _LATTICE))
+        field = sweeps.from_version_1(lattice, groups["sweep_field"], [*groups["points"].values()])
     return {
         **{key: own[key] for key in ("arguments", "seed", "metadata", "feature_names", "effects")},
         **{key: groups[key] for key in ("scale", "baseline", "lattice")},
@@ -135,30 +132,19 @@ def from_version_1(groups: dict[str, Record]) -> Record:
     }
 
 
-def _field_to_record(field: TreeField | SweepField) -> Record:
-    if isinstance(field, TreeField):
-        return {"kind": "tree", **_take(field, _TREE_FIELD)}
-    variances = _take(field.variances, _VARIANCES)
-    return {"kind": "sweep", "n_levels": field.n_levels, **variances, "points": field.tables()}
+def _field_to_record(field: Posterior) -> Record:
+    if isinstance(field, SweepField):
+        return sweeps.to_record(field)
+    return {"kind": "tree", **_take(field, _TREE_FIELD)}
 
 
-def _field_from_record(record: Record, lattice: Lattice, n_fixed: int) -> TreeField | SweepField:
-    field: TreeField | SweepField
+def _field_from_record(record: Record, lattice: Lattice, n_fixed: int) -> Posterior:
+    if record["kind"] == "sweep":
+        return sweeps.from_record(record, lattice, n_fixed)
+    field = TreeField(lattice, **_give(record, _TREE_FIELD))
+    size = len(field.keys) + n_fixed
     # Compiled kernels trust these sizes.
-    if record["kind"] == "tree":
-        field = TreeField(lattice, **_give(record, _TREE_FIELD))
-        size = len(field.keys) + n_fixed
-        whole = field.mean.shape == (size,) and field.covariance.shape == (size * (size + 1) // 2,)
-    else:
-        points, n_levels = Points(lattice, np.hstack(list(record["points"]))), record["n_levels"]
-        prior, place_noise, noise = variances = Variances(**_give(record, _VARIANCES))
-        field = SweepField(lattice, n_levels, Chunks([points]), variances)
-        whole = (
-            prior.shape == (KnotGrids(lattice, n_levels).size + n_fixed,)
-            and place_noise.shape == noise.shape == lattice.shape(n_levels - 1)[::-1]
-            and len(points.columns) == n_fixed + 1
-        )
-    if not whole:
+    if (field.coefficients.shape, field.covariance.shape) != ((size,), (size * (size + 1) // 2,)):
         raise ValueError("its arrays do not agree in size")
     return field
 

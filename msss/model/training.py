@@ -211,6 +211,15 @@ class Baseline:
         columns[1:] = self.basis.T @ (X.clip(self.low, self.high) - self.centre).T
         return columns
 
+    def trend(self, lattice: Lattice) -> np.ndarray:
+        """Return the columns before the covariates, as multiples of 1 and lattice coordinates."""
+        n_dims = lattice.n_dims
+        slopes = self.basis[:n_dims, : self.basis.shape[1] - (len(self.basis) - n_dims)].T
+        trend = np.zeros((1 + len(slopes), 3))
+        trend[:, 0] = 1, *(slopes @ (lattice.origin - self.centre[:n_dims]))
+        trend[1:, 1 : 1 + n_dims] = slopes @ np.linalg.inv(lattice.matrix)
+        return trend
+
     def response(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a chunk's fixed columns and its standardised residuals."""
         columns = self.columns(table[:-2].T)

@@ -55,6 +55,13 @@ def active_client() -> Any:
     return owner if isinstance(owner, sys.modules["distributed"].Client) else None
 
 
+def n_workers() -> int:
+    """Return how many tasks can run at once, here or on the active cluster."""
+    if client := active_client():
+        return max(sum(client.nthreads().values()), 1)
+    return dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+
+
 def compute(*collections: Any) -> tuple[Any, ...]:
     """Compute dask collections, as `dask.compute` does, honouring `serial`."""
     with one_blas_thread():
@@ -78,7 +85,7 @@ def map_threads(
     if len(items) < 2 or most == 1 or _scheduler.get() == "synchronous":
         return [function(item) for item in items]
     graph = {("item", i): (lambda item=item: function(item),) for i, item in enumerate(items)}
-    workers = most and min(most, dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
+    workers = most and min(most, n_workers())
     with one_blas_thread():
         return list(dask.threaded.get(graph, list(graph), num_workers=workers))
 
@@ -89,6 +96,21 @@ def map_slices(function: Callable[[slice], Result], length: int, step: int) -> l
     return map_threads(function, (slice(start, min(start + step, length)) for start in starts))
 
 
+def meanwhile(job: Callable[[], Result]) -> Callable[[], Result]:
+    """Start a serial job on another thread, and return the function that waits for its result."""
+    if _scheduler.get() == "synchronous":
+        return cache(job)
+
+    def alone() -> Result:
+        with serial():
+            return job()
+
+    pool = ThreadPoolExecutor(1)
+    result = pool.submit(alone).result
+    pool.shutdown(wait=False)
+    return result
+
+
 def share(job: Callable[[], None]) -> Callable[[], None]:
     """Start a job on another thread, and return the function that joins in and then waits for it.
 
@@ -96,13 +118,11 @@ def share(job: Callable[[], None]) -> Callable[[], None]:
     """
     if _scheduler.get() == "synchronous":
         return job
-    pool = ThreadPoolExecutor(1)
-    other = pool.submit(job)
-    pool.shutdown(wait=False)
+    other = meanwhile(job)
 
     def finish() -> None:
         job()
-        other.result()
+        other()
 
     return finish
 

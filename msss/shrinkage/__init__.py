@@ -1,1 +1,1 @@
-"""The default model: every knot kept, with estimated variances and an exact posterior."""
+"""The default model: every knot kept, with estimated variances, solved window by window."""

@@ -1,268 +1,284 @@
-"""Cut the domain into boxes, and decide in which box each knot is eliminated.
+"""The order of a sweep: a binary tree over its squares, and the variables in each node's front.
 
-Boxes are (west, south, east, north) in cells of the finest level, with the last two exclusive.
-The domain is halved again and again: into patches, which are the tasks; into tiles; and into
-leaves. Every box holds data, and empty space stays with the box beside it. A knot is eliminated
-in the smallest box that holds all the cells it touches.
+Nodes are numbered in preorder, so a left child follows its parent. A variable is eliminated in the
+lowest node above all the tips that use it. Boxes are (west, south, east, north) in root cells.
+The key of fixed column c is -1 - c.
 """
 
-import copy
-from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
-from msss.kernels.grids import KnotGrids
-from msss.kernels.lattice import Lattice
+from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
 from msss.runtime.compiled import kernel
 
-Box = tuple[int, int, int, int]
-Path = tuple[Box, ...]
-
-# A variable's key is its flat index, under a rank that is lower the deeper it is eliminated.
-_RANK_SHIFT, _TOP_RANK = 48, 1 << 12
-_INDEX_MASK = (1 << _RANK_SHIFT) - 1
+_EMPTY = np.iinfo(np.int64).min
 
 
-class Layout:
-    """The knots that touch data, and the sizes of boxes.
+class Cuts(NamedTuple):
+    """By node: its parent and right child, its square if it is a tip (or -1), and its cut."""
 
-    Parameters
-    ----------
-    lattice : Lattice
-    occupied : ndarray of bool, shape (rows, columns)
-        The finest cells that hold data.
-    n_levels, n_fixed : int
-        The numbers of levels and of fixed columns.
+    parent: np.ndarray
+    right: np.ndarray
+    square: np.ndarray
+    axis: np.ndarray
+    line: np.ndarray
+
+
+class Fronts(NamedTuple):
+    """The variables of each node, in the order in which they are eliminated.
 
     Attributes
     ----------
-    leaf_bits, tile_bits : int
-        A leaf's and a tile's side are 2 to these powers, in finest cells.
-    active : ndarray of bool
-        By flat index, whether a knot touches a cell with data.
-    tiles : ndarray of shape (2, m)
-        The columns and rows of the tiles that hold data.
+    starts, n_own : ndarray
+        Where each node's list starts in the next two, and how many of it are eliminated there.
+    members, in_parent : ndarray
+        The variables, and the position of each in the parent's front.
     """
 
-    def __init__(self, lattice: Lattice, occupied: np.ndarray, n_levels: int, n_fixed: int) -> None:
-        self.lattice, self.n_levels, self.n_fixed = lattice, n_levels, n_fixed
-        self.grids = KnotGrids(lattice, n_levels)
-        self.leaf_bits, self.tile_bits = (3, 5) if lattice.n_dims == 2 else (5, 9)
-        self.domain: Box = (0, 0, *lattice.shape(n_levels - 1))
-        self.n_cells = int(np.count_nonzero(occupied))
-        self.tiles = np.array(np.nonzero(coarsen(occupied, self.tile_bits, np.logical_or))[::-1])
-        self.active = np.zeros(self.grids.size, bool)
-        reach_x, reach_y = lattice.reach
-        for level in reversed(range(n_levels)):
-            ringed = np.pad(occupied, ((reach_y, reach_y), (reach_x, reach_x)))
-            stencil = 2 * reach_y + 1, 2 * reach_x + 1
-            self.grids.grid(self.active, level)[:] = ndimage.maximum_filter(ringed, stencil)
-            occupied = coarsen(occupied, 1, np.logical_or)
-
-    def __sizeof__(self) -> int:
-        return self.active.nbytes
-
-
-def coarsen(grid: np.ndarray, bits: int, combine: np.ufunc = np.add) -> np.ndarray:
-    """Combine the entries of a grid in aligned squares of side 2 to the power `bits`."""
-    for axis in (0, 1):
-        grid = combine.reduceat(grid, np.arange(0, grid.shape[axis], 1 << bits), axis)
-    return grid
-
-
-def halve(box: Box, squares: np.ndarray, bits: int) -> list[tuple[Box, np.ndarray]]:
-    """Cut a box in two between its occupied (2, m) squares, where few of them meet the cut."""
-    axis, line = _best_cut(squares.ravel())
-    west, south, east, north = box
-    cut, low = line << bits, squares[axis] < line
-    first = (west, south, east, cut) if axis else (west, south, cut, north)
-    second = (west, cut, east, north) if axis else (cut, south, east, north)
-    return [(first, squares[:, low]), (second, squares[:, ~low])]
-
-
-class Node:
-    """A box with the order of its front.
-
-    Attributes
-    ----------
-    box : tuple
-    n_own, size : int
-        The variables eliminated here, and all those in the front.
-    boundary : ndarray
-        The keys of the others.
-    children : tuple of Node
-    positions : tuple of ndarray
-        Where each child's boundary lies in this front.
-    """
-
-    __slots__ = ("boundary", "box", "children", "n_own", "positions", "size")
-
-    def __init__(self, path: Path, keys: np.ndarray) -> None:
-        self.box, self.size = path[-1], len(keys)
-        self.n_own = int(keys.searchsorted((_TOP_RANK - len(path) + 1) << _RANK_SHIFT))
-        self.boundary = keys[self.n_own :]
-        self.children: tuple[Node, ...] = ()
-        self.positions: tuple[np.ndarray, ...] = ()
-
-    @classmethod
-    def joining(cls, path: Path, left: "Node", right: "Node") -> "Node":
-        """Return the parent of two nodes."""
-        keys, left_at, right_at = _merge(left.boundary, right.boundary)
-        node = cls(path, keys)
-        node.children, node.positions = (left, right), (left_at, right_at)
-        return node
-
-    def alone(self) -> "Node":
-        """Return a copy without the nodes below, to send to a task."""
-        node = copy.copy(self)
-        node.children = ()
-        return node
-
-    def tips(self) -> Iterator["Node"]:
-        """Yield the nodes without children, from left to right."""
-        if not self.children:
-            yield self
-        for child in self.children:
-            yield from child.tips()
-
-
-class Leaf(Node):
-    """A box whose front comes straight from its points.
-
-    Attributes
-    ----------
-    square : tuple
-        The column and row of its one occupied square.
-    discs : ndarray of shape (3, m)
-        The supports of the front's knots, which the fixed columns and the response follow.
-    owned, indices : ndarray
-        The positions and flat indices of the variables whose prior this leaf alone carries.
-    """
-
-    __slots__ = ("discs", "indices", "owned", "square")
-
-    def __init__(self, layout: Layout, levels: range, path: Path, square: np.ndarray) -> None:
-        knots = layout.grids.table, layout.active, levels.start, levels.stop
-        shape = layout.lattice.reach, float(layout.lattice.width), layout.n_fixed
-        keys, self.discs, self.owned = _leaf_variables(np.array(path), *knots, *shape)
-        super().__init__(path, keys)
-        self.indices = keys[self.owned] & _INDEX_MASK
-        self.square = int(square[0]), int(square[1])
-
-
-def dissect(
-    path: Path, squares: np.ndarray, bits: int, most: int, tip: Callable[[Path, np.ndarray], Node]
-) -> Node:
-    """Halve the last box of `path` until no part has over `most` squares; `tip` makes those."""
-    if squares.shape[1] <= most:
-        return tip(path, squares)
-    parts = halve(path[-1], squares, bits)
-    return Node.joining(path, *(dissect((*path, box), own, bits, most, tip) for box, own in parts))
-
-
-def patch_paths(
-    path: Path, tiles: np.ndarray, bits: int, most: int
-) -> list[tuple[Path, np.ndarray]]:
-    """Return the path and the tiles of each tip that `dissect` would reach, in the same order."""
-    if tiles.shape[1] <= most:
-        return [(path, tiles)]
-    parts = halve(path[-1], tiles, bits)
-    return [found for box, own in parts for found in patch_paths((*path, box), own, bits, most)]
+    starts: np.ndarray
+    n_own: np.ndarray
+    members: np.ndarray
+    in_parent: np.ndarray
 
 
 @kernel
-def _best_cut(squares: np.ndarray) -> tuple[int, int]:
-    """Return the axis and line of an even cut with a short seam. Columns come first, then rows."""
-    total, least, best = len(squares) // 2, np.inf, (0, 0)
-    for axis in range(2):
-        indices = squares[axis * total : (axis + 1) * total]
-        first = indices.min()
-        counts = np.zeros(indices.max() - first + 1, np.int64)
-        for index in indices:
-            counts[index - first] += 1
-        last, before = 0, counts[0]
-        for line in range(1, len(counts)):
-            if counts[line]:
-                seam = min(counts[line - 1], counts[line]) + 0.5
-                cost = seam / float(before * (total - before)) ** 2
-                if cost < least:
-                    least, best = cost, (axis, first + (last + line + 1) // 2)
-                last, before = line, before + counts[line]
-    return best
+def cut(centres: np.ndarray, weights: np.ndarray, orders: np.ndarray, side: float) -> Cuts:
+    """Halve some squares again and again, evenly by weight and where the seam is short.
+
+    `centres` holds their (2, m) columns and rows, in units of `side`. `orders` sorts them along
+    each axis, and is overwritten.
+    """
+    n_nodes = 2 * len(weights) - 1
+    table, line = np.full((6, n_nodes), -1), np.zeros(n_nodes)
+    parent, right, square, axes = table[0], table[1], table[2], table[3]
+    first, stop = table[4], table[5]
+    first[0], stop[0] = 0, len(weights)
+    spare = np.empty(len(weights), np.int64)
+    for node in range(n_nodes):
+        low, high = first[node], stop[node]
+        if high - low == 1:
+            square[node] = orders[0, low]
+            continue
+        total, least, middle, best = 0.0, np.inf, low, 0
+        for i in range(low, high):
+            total += weights[orders[0, i]]
+        for axis in range(2):
+            i, before, behind, last = low, 0.0, 0.0, 0
+            while i < high:
+                start, here, ahead = i, centres[axis, orders[axis, i]], 0.0
+                while i < high and centres[axis, orders[axis, i]] == here:
+                    ahead += weights[orders[axis, i]]
+                    i += 1
+                if start > low:
+                    seam = min(behind, ahead) * (here == last + 1) + 0.5
+                    cost = seam / (before * (total - before)) ** 2
+                    if cost < least:
+                        least, middle, axes[node], best = cost, start, axis, (last + here + 1) >> 1
+                before, behind, last = before + ahead, ahead, here
+        axis, left_at, right_at = axes[node], low, middle
+        for i in range(low, high):
+            one = orders[1 - axis, i]
+            if centres[axis, one] < best:
+                spare[left_at] = one
+                left_at += 1
+            else:
+                spare[right_at] = one
+                right_at += 1
+        for i in range(low, high):
+            orders[1 - axis, i] = spare[i]
+        other = right[node] = node + 2 * (middle - low)
+        line[node], parent[node + 1], parent[other] = best * side, node, node
+        first[node + 1], stop[node + 1], first[other], stop[other] = low, middle, middle, high
+    return Cuts(parent, right, square, axes, line)
 
 
 @kernel
-def _merge(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the union of sorted keys that end alike, and where each side's keys lie in it."""
-    keys = np.empty(len(left) + len(right), np.int64)
-    left_at, right_at = np.empty(len(left), np.uint32), np.empty(len(right), np.uint32)
-    i = j = size = 0
-    while i < len(left):
-        keys[size] = min(left[i], right[j])
-        if left[i] == keys[size]:
-            left_at[i] = size
-            i += 1
-        if right[j] == keys[size]:
-            right_at[j] = size
-            j += 1
-        size += 1
-    return keys[:size], left_at, right_at
+def tips_at(cuts: Cuts, places: np.ndarray) -> np.ndarray:
+    """Return the tip whose part of the plane holds each place."""
+    tips = np.empty(places.shape[1], np.int64)
+    for i in range(len(tips)):
+        node = 0
+        while cuts.square[node] < 0:
+            node = node + 1 if places[cuts.axis[node], i] < cuts.line[node] else cuts.right[node]
+        tips[i] = node
+    return tips
 
 
 @kernel
-def _leaf_variables(
-    path: np.ndarray,
-    grids: np.ndarray,
-    active: np.ndarray,
-    first_level: int,
-    stop_level: int,
-    reach: tuple[int, int],
-    width: float,
-    n_fixed: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the sorted keys of a leaf's variables, its knots' discs, and what it owns."""
+def _touches(x: float, y: float, radius: float, boxes: np.ndarray, box: np.int64) -> bool:
+    gap_x = max(boxes[box, 0] - x, x - boxes[box, 2], 0.0)
+    gap_y = max(boxes[box, 1] - y, y - boxes[box, 3], 0.0)
+    return gap_x * gap_x + gap_y * gap_y < radius * radius
+
+
+@kernel
+def knots_touching(
+    boxes: np.ndarray, first_level: int, stop_level: int, reach: tuple[int, int], width: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the keys of the knots that touch each box, end to end, and how many each box has."""
     reach_x, reach_y = reach
-    west, south, east, north = path[-1, 0], path[-1, 1], path[-1, 2], path[-1, 3]
-    found = []
-    starts = np.zeros(len(path) + 1, np.int64)
-    for level in range(first_level, stop_level):
-        shift = len(grids) - 1 - level
-        for j in range((south >> shift) - reach_y, ((north - 1) >> shift) + reach_y + 1):
-            for i in range((west >> shift) - reach_x, ((east - 1) >> shift) + reach_x + 1):
-                index = grids[level, 0] + (j + reach_y) * grids[level, 1] + i + reach_x
-                if not active[index]:
+    keys, counts, size = np.empty(0, np.int64), np.zeros(len(boxes), np.int64), 0
+    # The first pass only finds how much room is needed.
+    for writing in range(2):
+        keys, size = np.empty(size, np.int64), 0
+        for box in range(len(boxes)):
+            for level in range(first_level, stop_level):
+                cells = 1 << level
+                west, south = int(boxes[box, 0] * cells), int(boxes[box, 1] * cells)
+                east = int(boxes[box, 2] * cells) + 2 * reach_x + 1
+                north = int(boxes[box, 3] * cells) + 2 * reach_y + 1
+                if not writing:
+                    size += (east - west) * (north - south)
                     continue
-                low_x = max((i - reach_x) << shift, path[0, 0])
-                low_y = max((j - reach_y) << shift, path[0, 1])
-                high_x = min((i + reach_x + 1) << shift, path[0, 2])
-                high_y = min((j + reach_y + 1) << shift, path[0, 3])
-                climb = 0
-                while (
-                    low_x < path[-1 - climb, 0]
-                    or low_y < path[-1 - climb, 1]
-                    or high_x > path[-1 - climb, 2]
-                    or high_y > path[-1 - climb, 3]
-                ):
-                    climb += 1
-                # The leaf that holds a knot's first cell carries its prior.
-                found.append((climb, index, level, i, j, int(low_x >= west and low_y >= south)))
-                starts[climb + 1] += 1
-    for climb in range(len(path)):
-        starts[climb + 1] += starts[climb]
+                for j in range(south, north):
+                    y = (j - reach_y + 0.5) / cells if reach_y else 0.0
+                    for i in range(west, east):
+                        if _touches((i - reach_x + 0.5) / cells, y, width / cells, boxes, box):
+                            keys[size] = level << 2 * INDEX_BITS | j << INDEX_BITS | i
+                            size += 1
+                            counts[box] += 1
+    return keys[:size], counts
 
-    n_knots = len(found)
-    keys, discs = np.empty(n_knots + n_fixed + 1, np.int64), np.zeros((3, n_knots))
-    is_owned = np.zeros(len(keys), np.bool_)
-    for climb, index, level, i, j, owns in found:
-        at, side = starts[climb], 1.0 / (1 << level)
-        starts[climb] += 1
-        keys[at], is_owned[at] = (_TOP_RANK - len(path) + climb) << _RANK_SHIFT | index, owns
-        discs[0, at], discs[2, at] = (i + 0.5) * side, 1.0 / (width * side) ** 2
-        if reach_y:
-            discs[1, at] = (j + 0.5) * side
-    for column in range(n_fixed):
-        keys[n_knots + column] = (_TOP_RANK - 1) << _RANK_SHIFT | (len(active) + column)
-        is_owned[n_knots + column] = west == path[0, 0] and south == path[0, 1]
-    keys[-1] = _TOP_RANK << _RANK_SHIFT
-    return keys, discs, np.nonzero(is_owned)[0]
+
+@kernel
+def slot_of(table: np.ndarray, key: np.int64) -> np.int64:
+    """Return where a key is, or would go, in a hash table whose length is a power of two."""
+    slot = (key ^ key >> 27) * 0x2545F4914F6CDD1D >> 32 & len(table) - 1
+    while table[slot] != key and table[slot] != _EMPTY:
+        slot = slot + 1 & len(table) - 1
+    return slot
+
+
+@kernel
+def number_knots(
+    keys: np.ndarray, reach: tuple[int, int], width: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Number the distinct keys as they first come.
+
+    Return each key's number, the distinct keys, a hash table of them, and their `Lattice.discs`.
+    """
+    size = 2
+    while size <= 1.25 * len(keys):
+        size *= 2
+    table, numbers = np.full(size, _EMPTY), np.empty(size, np.int64)
+    variables, distinct, count = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64), 0
+    for i in range(len(keys)):
+        slot = slot_of(table, keys[i])
+        if table[slot] == _EMPTY:
+            table[slot], numbers[slot], distinct[count] = keys[i], count, keys[i]
+            count += 1
+        variables[i] = numbers[slot]
+    discs = np.empty((3, count))
+    for i in range(count):
+        key = distinct[i]
+        side = 1.0 / (1 << (key >> 2 * INDEX_BITS))
+        discs[0, i] = ((key & INDEX_MASK) - reach[0] + 0.5) * side
+        discs[1, i] = ((key >> INDEX_BITS & INDEX_MASK) - reach[1] + 0.5) * side * (reach[1] > 0)
+        discs[2, i] = 1.0 / (width * side) ** 2
+    return variables, distinct[:count], table, discs
+
+
+@kernel
+def covering_tips(cuts: Cuts, discs: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Return (2, m) pairs of a knot and a tip, wherever it covers the tip's part of a box."""
+    n_nodes = len(cuts.parent)
+    parts, waiting = np.empty((n_nodes, 4)), np.empty(n_nodes + 1, np.int64)
+    for node in range(n_nodes):
+        parent = cuts.parent[node]
+        for side in range(4):
+            parts[node, side] = parts[parent, side] if node else box[side]
+        if node and node == parent + 1:
+            side = cuts.axis[parent] + 2
+            parts[node, side] = min(parts[node, side], cuts.line[parent])
+        elif node:
+            side = cuts.axis[parent]
+            parts[node, side] = max(parts[node, side], cuts.line[parent])
+    pairs, size = np.empty((2, 0), np.int64), 0
+    for writing in range(2):
+        pairs, size = np.empty((2, size), np.int64), 0
+        for knot in range(discs.shape[1]):
+            x, y, radius = discs[0, knot], discs[1, knot], 1.0 / np.sqrt(discs[2, knot])
+            waiting[0], count = 0, 1
+            while count:
+                count -= 1
+                node = waiting[count]
+                if parts[node, 0] >= parts[node, 2] or parts[node, 1] >= parts[node, 3]:
+                    continue
+                if not _touches(x, y, radius, parts, node):
+                    continue
+                if cuts.square[node] < 0:
+                    waiting[count], waiting[count + 1] = node + 1, cuts.right[node]
+                    count += 2
+                    continue
+                if writing:
+                    pairs[0, size], pairs[1, size] = knot, node
+                size += 1
+    return pairs
+
+
+@kernel
+def _group(labels: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order that sorts labels, and where each label starts and stops in it."""
+    edges, order = np.zeros(n_labels + 2, np.int64), np.empty(len(labels), np.int64)
+    for label in labels:
+        edges[label + 2] += 1
+    for label in range(n_labels):
+        edges[label + 2] += edges[label + 1]
+    for i in range(len(labels)):
+        order[edges[labels[i] + 1]] = i
+        edges[labels[i] + 1] += 1
+    return order, edges[:-1]
+
+
+def group(labels: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order that sorts labels, and where each label starts and stops in it."""
+    return _group(np.ascontiguousarray(labels, np.int64), int(n_labels))
+
+
+@kernel
+def list_fronts(cuts: Cuts, pairs: np.ndarray, kept: np.ndarray, n_fixed: int) -> Fronts:
+    """Return the fronts, given (2, m) pairs of a knot and a tip that uses it.
+
+    The fixed columns are numbered after the knots, are in every front, and come last. Variables
+    that are `kept` are eliminated nowhere.
+    """
+    n_nodes, n_knots, parent = len(cuts.parent), len(kept) - n_fixed, cuts.parent
+    by_knot, edges = _group(pairs[0], n_knots)
+    turn, n_own = np.empty(n_knots, np.int64), np.zeros(n_nodes, np.int64)
+    for knot in range(n_knots):
+        first, home = n_nodes, 0
+        for pair in range(edges[knot], edges[knot + 1]):
+            first, home = min(first, pairs[1, by_knot[pair]]), max(home, pairs[1, by_knot[pair]])
+        while home > first:
+            home = parent[home]
+        turn[knot] = n_nodes if kept[knot] else n_nodes - 1 - home
+        n_own[home] += not kept[knot]
+    n_own[0] += 0 if kept[-1] else n_fixed
+    order = _group(turn, n_nodes + 1)[0]
+
+    starts, filled = np.zeros(n_nodes + 1, np.int64), np.zeros(n_nodes, np.int64)
+    members, in_parent = np.empty(0, np.int64), np.empty(0, np.int64)
+    for writing in range(2):
+        if writing:
+            for node in range(n_nodes):
+                starts[node + 1] = starts[node] + filled[node] + n_fixed
+                filled[node] = 0
+            members, in_parent = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.int64)
+        latest = np.full(n_nodes, -1)
+        for knot in order:
+            home = max(n_nodes - 1 - turn[knot], 0)
+            for pair in range(edges[knot], edges[knot + 1]):
+                node = pairs[1, by_knot[pair]]
+                while node >= home and latest[node] != knot:
+                    latest[node], above = knot, parent[node]
+                    if writing:
+                        at = starts[node] + filled[node]
+                        members[at], in_parent[at] = knot, filled[above] - (latest[above] == knot)
+                    filled[node] += 1
+                    node = above
+    for node in range(n_nodes):
+        for column in range(n_fixed):
+            at = starts[node] + filled[node] + column
+            members[at], in_parent[at] = n_knots + column, filled[parent[node]] + column
+    return Fronts(starts, n_own, members, in_parent)

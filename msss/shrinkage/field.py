@@ -1,235 +1,209 @@
-"""The posterior of the default model, held leaf by leaf wherever its tasks ran."""
+"""The posterior of the default model, swept out only where it is asked for."""
 
-import operator
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+import threading
+import uuid
+from collections.abc import Iterator
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
-from msss.kernels.basis import fill_draws
-from msss.kernels.grids import KnotGrids
-from msss.kernels.lattice import Lattice
-from msss.kernels.points import Points, morton_order
-from msss.runtime import parallel
+from msss.kernels.points import Points
 from msss.runtime.chunks import Chunks
-from msss.shrinkage.dissection import Layout
-from msss.shrinkage.memory import require_memory
-from msss.shrinkage.patches import BoxFinder, Patches, Sweep, cell_values, find_layout, task, window
-from msss.shrinkage.subtree import Draws, Factors, LeafPosterior, Moments, Subtree, descend
-from msss.shrinkage.variances import Variances
+from msss.shrinkage.layout import BLOCK, DISTRICT, Layout, Levels, Square
+from msss.shrinkage.messages import Neighbourhood, messages_of_rank, of_parents
+from msss.shrinkage.mosaic import Mosaic
+from msss.shrinkage.normals import Draws
+from msss.shrinkage.patches import Job, Patches, leaves_of
+from msss.shrinkage.sweep import Message, Sweep, Variances
+from msss.shrinkage.windows import Window
 
-_POINTS_A_TASK = 50_000
+_DRAWS_AT_ONCE = 256
+# The messages of this many batches of draws are kept, for callers that ask region by region.
+_KEPT_BATCHES = 4
+_VALUES_A_TASK, _PLACES_A_TASK = 1 << 23, 1 << 17
 
-
-def _climb(
-    layout: Layout, subtree: Subtree, noise: np.ndarray, precision: np.ndarray
-) -> tuple[Factors, np.ndarray]:
-    points = subtree.points
-    weights = points.weights / cell_values(layout, noise, subtree.root.box, points)
-    return subtree.climb(subtree.grams(weights), 1.0, precision)
-
-
-class _Leaves:
-    """Some leaves that fill a box, and the way to deal new points out to them."""
-
-    def __init__(self, layout: Layout, subtree: Subtree) -> None:
-        self.lattice, boxes = layout.lattice, [leaf.box for leaf in subtree.leaves]
-        self.finder = BoxFinder(self.lattice, layout.n_levels - 1, boxes, layout.leaf_bits)
-
-    def deal(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[tuple[int, int]]]:
-        """Return the order that sorts places by leaf, the sorted table, and each leaf's span."""
-        by_cell, _ = morton_order(self.lattice, table[:2])
-        by_leaf, edges = self.finder.group(table[:2].take(by_cell, axis=1))
-        order = by_cell[by_leaf]
-        return order, table.take(order, axis=1), list(pairwise(edges))
+# Each thread remembers its last window, so that asking place by place costs no new factors.
+_thread = threading.local()
 
 
-class _PatchPosterior(_Leaves):
-    def __init__(
-        self, layout: Layout, subtree: Subtree, factors: Factors, boundary: Moments
-    ) -> None:
-        super().__init__(layout, subtree)
-        self.leaves: list[LeafPosterior] = list(subtree.posteriors(factors, boundary))
+class _Request(NamedTuple):
+    """All that a task needs in order to solve one window, but for the points."""
 
-    def __sizeof__(self) -> int:
-        return sum(leaf.__sizeof__() for leaf in self.leaves)
+    name: str
+    levels: Levels
+    variances: Variances
+    draws: tuple[int, int]
+    box: np.ndarray
+    blocks: np.ndarray
+    near: list[Square]
+    far: list[Message]
 
-    def moments(self, table: np.ndarray) -> np.ndarray:
-        order, table, spans = self.deal(table)
-        out = np.empty((2, len(order)))
-        for leaf, span in zip(self.leaves, spans, strict=True):
-            if span[1] > span[0]:
-                leaf.fill(table[:2], table[2:], span, self.lattice.profile, out)
-        out[:, order] = out.copy()
-        return out
-
-    def fixed_effects(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        leaf = self.leaves[0]
-        positions = len(leaf.mean) - 1 - count + np.arange(count)
-        return leaf.mean[positions], leaf.variances(positions)
-
-
-def _draw_patch(
-    layout: Layout, subtree: Subtree, factors: Factors, boundary: Draws, table: np.ndarray
-) -> np.ndarray:
-    order, table, spans = _Leaves(layout, subtree).deal(table)
-    out = np.empty((len(order), boundary.values.shape[1]))
-    known = descend(subtree.root, factors, boundary)
-    for leaf, span, draws in zip(subtree.leaves, spans, known, strict=True):
-        fill_draws(table[:2], table[2:], *span, leaf.discs, subtree.profile, draws.values, out)
-    out[order] = out.copy()
-    return out
+    def answer(
+        self, places: np.ndarray, columns: np.ndarray, with_variance: bool, *patches: Points
+    ) -> np.ndarray:
+        key = self.name, self.draws, self.box.tobytes()
+        if getattr(_thread, "key", None) != key:
+            levels, variances, draws = self.levels, self.variances, Draws.of(*self.draws)
+            own = Neighbourhood(levels, variances, draws, self.name, patches)
+            inputs = own.leaves(self.blocks, BLOCK), [*map(own.message, self.near), *self.far]
+            _thread.sweep = Sweep(levels, variances, *inputs, draws, asked=self.box)
+            _thread.key = key
+        return _thread.sweep.predict(places, columns, with_variance)
 
 
-def _table_of(points: Points) -> np.ndarray:
-    return points.table
+def _itself(points: Points) -> Points:
+    return points
 
 
 class SweepField:
-    """The exact posterior given the data and the variances. It is swept out on first use.
+    """The posterior given the data and the variances.
 
     Parameters
     ----------
-    lattice : Lattice
-    n_levels : int
-    chunks : Chunks of Points
-        The training data.
+    patches : Patches
+        The training data, with replicates merged.
     variances : Variances
-    patches : Patches, optional
-        The same data, if it is already dealt out and merged.
+    noise : Mosaic
+        The variance of a new observation of unit weight, by finest cell.
+    typical_noise : float
+        Its median at the data.
+    districts : list of Message, optional
+        The districts' messages, if they are known.
+    name : str, optional
+        The name that those were made under.
     """
 
     def __init__(
         self,
-        lattice: Lattice,
-        n_levels: int,
-        chunks: Chunks,
+        patches: Patches,
         variances: Variances,
-        patches: Patches | None = None,
+        noise: Mosaic,
+        typical_noise: float,
+        districts: list[Message] | None = None,
+        name: str | None = None,
     ) -> None:
-        self.lattice, self.n_levels, self.chunks = lattice, n_levels, chunks
-        self.variances, self.noise = variances, variances.noise
-        self._solution = None if patches is None else _Solution(variances, patches)
+        self._patches, self.levels = patches, patches.layout.levels
+        self.lattice, self.variances = self.levels.lattice, variances
+        self.noise, self.typical_noise = noise, typical_noise
+        self._name, self._districts = name or uuid.uuid4().hex, districts
+        self._outside: dict[tuple[int, int], dict[int, list[Message]]] = {}
+
+    @classmethod
+    def of_points(cls, levels: Levels, points: list[Points], *parts: Any) -> "SweepField":
+        """Return a field from points in memory, and the other arguments of the class."""
+        leaves = [leaves_of(levels, own) for own in points]
+        return cls(Patches(Layout.of(levels, leaves), Chunks(points), leaves), *parts)
 
     def __reduce__(self) -> tuple:
-        data = Chunks([Points(self.lattice, np.hstack(list(self.tables())))])
-        return type(self), (self.lattice, self.n_levels, data, self.variances)
+        parts = self.variances, self.noise, self.typical_noise, self.stored_messages(), self._name
+        return self.of_points, (self.levels, list(self.points()), *parts)
 
-    def tables(self) -> Iterator[np.ndarray]:
-        """Yield the training data a patch at a time, as tables for `Points`."""
-        solution = self._current()
-        for points in solution.patches.points:
-            yield solution.compute(task(_table_of, points))[0]
+    def points(self) -> Iterator[Points]:
+        """Yield the training data a patch at a time."""
+        return self._patches.each(_itself, "gathering")
+
+    def stored_messages(self) -> list[Message] | None:
+        """Return the districts' messages if predictions need them. They save a pass on the data."""
+        return self._district_messages() if self._plane.halves else None
 
     def fixed_effects(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each fixed column's coefficient."""
-        solution = self._current()
-        count = solution.patches.layout.n_fixed
-        return solution.compute(task(_PatchPosterior.fixed_effects, solution.posterior[0], count))[
-            0
-        ]
+        # Far from the data the knots add only their prior variance, as the last column shows.
+        count = self.levels.n_fixed
+        mean, variance, _ = self.moments(np.full((2, count + 1), -1e3), np.eye(count, count + 1))
+        return mean[:-1], variance[:-1] - variance[-1]
+
+    def mean(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the field's mean, for less than half the cost of `moments`."""
+        out = np.zeros((places.shape[1], 1))
+        self._add(places, columns, (0, 0), False, out)
+        return out[:, 0]
 
     def moments(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the field's mean and variance and the noise variance, (3, n)."""
-        solution, out = self._current(), np.empty((3, places.shape[1]))
-        layout, posterior = solution.patches.layout, solution.posterior
-        evaluate = partial(task, _PatchPosterior.moments)
-        for own, part in solution.by_patch(places, columns, lambda i, t: evaluate(posterior[i], t)):
-            out[:2, own] = part
-
-        def add_unknown(some: slice) -> None:
-            own, prior = np.ascontiguousarray(places[:, some]), self.variances.prior
-            out[1, some] += layout.grids.unknown_variance(own, prior, layout.active)
-
-        parallel.map_slices(add_unknown, places.shape[1], _POINTS_A_TASK)
-        column, row = self.lattice.cells(places, self.n_levels - 1)
-        out[2] = self.noise[row, column]
+        out = np.zeros((3, places.shape[1]))
+        self._add(places, columns, (0, 0), True, out[:2].T)
+        out[2] = self.noise.at(self.levels.cell_keys(places))
         return out
 
     def draws(
         self, places: np.ndarray, columns: np.ndarray, n_draws: int, rng: np.random.Generator
     ) -> np.ndarray:
-        """Return (n, `n_draws`) joint draws of the field. This sweeps again, to save memory."""
-        solution = self._current()
-        layout, sweep = solution.patches.layout, solution.sweep
-        start = Draws(-np.ones((1, n_draws)), int(rng.integers(1 << 62)))
-        known = sweep.run(solution.climbs(), start)
-
-        def draw(patch: int, table: np.ndarray) -> Delayed:
-            shared = solution.patches.shared_layout
-            return task(_draw_patch, shared, sweep.subtrees[patch], *known[patch], table)
-
-        out = layout.grids.unknown_draws(places, self.variances.prior, layout.active, n_draws, rng)
-        for own, part in solution.by_patch(places, columns, draw):
-            out[own] += part
+        """Return (n, `n_draws`) joint draws. One seed gives the same fields at whatever places."""
+        out = np.zeros((places.shape[1], n_draws))
+        for start in range(0, n_draws, _DRAWS_AT_ONCE):
+            batch = out[:, start : start + _DRAWS_AT_ONCE]
+            self._add(places, columns, (batch.shape[1], int(rng.integers(1 << 62))), False, batch)
         return out
 
-    def log_determinant(self) -> float:
-        """Return the log-determinant of the posterior precision of the knots that touch data."""
-        solution = self._current()
-        factors, _ = solution.sweep.climb(solution.climbs())
-        return sum(solution.compute(*(part.log_det for part in factors.values())))
-
-    def _current(self) -> "_Solution":
-        """Return the solution, starting again if it was left on a cluster that is not in use."""
-        if not self._solution or self._solution.client not in (None, parallel.active_client()):
-            n_fixed = len(self.variances.prior) - KnotGrids(self.lattice, self.n_levels).size
-            layout = find_layout(self.chunks, self.lattice, self.n_levels, n_fixed)
-            require_memory(layout, self.chunks.reduce(len, operator.add))
-            patches = Patches(self.chunks, layout)
-            patches.merge_replicates()
-            self._solution = _Solution(self.variances, patches)
-        return self._solution
-
-
-class _Solution:
-    """The parts of a field that live with the tasks."""
-
-    def __init__(self, variances: Variances, patches: Patches) -> None:
-        self.variances, self.patches, self.client = variances, patches, parallel.active_client()
-
-    def _where_it_lives(self) -> AbstractContextManager[None]:
-        return nullcontext() if self.client else parallel.in_this_process()
-
-    def compute(self, *tasks: Delayed) -> tuple[Any, ...]:
-        with self._where_it_lives():
-            return parallel.compute(*tasks)
-
     @cached_property
-    def sweep(self) -> Sweep:
-        with self._where_it_lives():
-            return Sweep(self.patches, range(self.patches.layout.n_levels))
+    def _plane(self) -> Window:
+        return Window.covering(self._patches.layout)
 
-    @cached_property
-    def posterior(self) -> tuple[Delayed, ...]:
-        known = zip(self.sweep.subtrees, self.sweep.run(self.climbs(), Moments()), strict=True)
-        layout = self.patches.shared_layout
-        with self._where_it_lives():
-            return parallel.persist(
-                *(task(_PatchPosterior, layout, part, *rest) for part, rest in known)
-            )
+    def _district_messages(self) -> list[Message]:
+        if self._districts is None:
+            self._districts = messages_of_rank(self._patches, self.variances, DISTRICT, self._name)
+        return self._districts
 
-    def climbs(self) -> list[Delayed]:
-        layout, sweep, (prior, noise, _) = self.patches.shared_layout, self.sweep, self.variances
-        return [
-            task(_climb, layout, part, noise[window(box)], 1 / prior[own])
-            for part, own, box in zip(
-                sweep.subtrees, sweep.indices, self.patches.boxes, strict=True
-            )
-        ]
+    def _messages(self, draws: tuple[int, int]) -> dict[int, list[Message]]:
+        """Return the messages of districts and larger squares, for the mean or for some draws."""
+        if not self._plane.halves:
+            return {}
+        if (found := self._outside.get(draws)) is None:
+            layout, variances = self._patches.layout, self.variances
+            own = partial(messages_of_rank, self._patches, variances, DISTRICT, self._name, draws)
+            found = {DISTRICT: own() if draws[0] else self._district_messages()}
+            for rank in range(DISTRICT + 1, len(layout.squares)):
+                found[rank] = of_parents(layout, variances, found[rank - 1], Draws.of(*draws))
+            self._outside = dict([*self._outside.items(), (draws, found)][-1 - _KEPT_BATCHES :])
+        return found
 
-    def by_patch(
+    def _add(
         self,
         places: np.ndarray,
         columns: np.ndarray,
-        evaluate: Callable[[int, np.ndarray], Delayed],
-    ) -> Iterator[tuple[np.ndarray, Any]]:
-        """Yield the indices of the points in each patch, with the result of a task on them."""
-        table = np.vstack([places, columns, np.zeros(places.shape[1])])
-        groups = {i: own for i, own in enumerate(self.patches.finder.split(places)) if len(own)}
-        results = self.compute(*(evaluate(i, table.take(own, 1)) for i, own in groups.items()))
-        return zip(groups.values(), results, strict=True)
+        draws: tuple[int, int],
+        with_variance: bool,
+        out: np.ndarray,
+    ) -> None:
+        """Add each window's share of `Sweep.predict` to the rows of `out`."""
+        if not len(out):
+            return
+        messages, step = self._messages(draws), min(_VALUES_A_TASK // out.shape[1], _PLACES_A_TASK)
+        dealt = self._plane.deal(places, np.arange(len(out)), np.ones(len(out)))
+        shares = [
+            (window, which[start : start + step], weights[start : start + step])
+            for window, which, weights in dealt
+            for start in range(0, len(which), step)
+        ]
+
+        def jobs() -> Iterator[Job]:
+            for window, which, _ in shares:
+                request, patches = self._request(window, draws, messages)
+                asked = places.take(which, axis=1), columns.take(which, axis=1), with_variance
+                yield partial(request.answer, *asked), patches
+
+        results = self._patches.run(jobs(), "predicting", len(shares))
+        for found, (_, which, weights) in zip(results, shares, strict=True):
+            found *= weights[:, None]
+            out[which] += found
+
+    def _request(
+        self, window: Window, draws: tuple[int, int], messages: dict[int, list[Message]]
+    ) -> tuple[_Request, list[int]]:
+        """Return what a window's task needs, and the patches that it reads."""
+        layout, levels = self._patches.layout, self.levels
+        near: list[Square] = []
+        far: list[Message] = []
+        blocks = layout.squares[BLOCK][:, window.blocks]
+        codes = [levels.codes(blocks, BLOCK)]
+        for rank, which in window.outside(layout):
+            if rank >= DISTRICT:
+                far += [messages[rank][i] for i in which]
+            else:
+                near += [(rank, *square) for square in layout.squares[rank].T[which].tolist()]
+                codes.append(levels.codes(layout.squares[rank][:, which], rank))
+        variances = self.variances.near(window.box, 2 * 0.5 ** levels.level_of(DISTRICT))
+        request = _Request(self._name, levels, variances, draws, window.box, blocks, near, far)
+        return request, self._patches.holding(np.concatenate(codes))

@@ -117,16 +117,17 @@ def angle_and_ratio(matrix: np.ndarray) -> tuple[float, float]:
     return float((np.degrees(np.arctan2(axes[-1, 1], axes[-1, 0])) + 90) % 180 - 90), ratio
 
 
-def choose_levels(
-    sides: np.ndarray, spacing: float, n: int, roots: int | None, max_depth: int | None
-) -> tuple[float, int]:
-    """Return the side of a root cell and the number of levels, for a domain with these sides."""
-    n_dims, length = len(sides), sides.max()
+def finest_side(spacing: float, n: int, n_dims: int) -> float:
+    """Return the side of a finest cell for `n` points that each have `spacing` to themselves."""
     a_cell = np.clip(_MOST_A_CELL * (n / _LARGE_SCENE) ** 0.2, _FEWEST_A_CELL, _MOST_A_CELL)
-    finest = spacing * a_cell ** (1 / n_dims)
-    # Tight clusters far apart must not ask for a grid that dwarfs the data.
-    most = min(max(64 * n, 1 << 18), 1 << 28)
-    finest = max(finest, (sides.prod() / most) ** (1 / n_dims), length / 2 ** (MAX_LEVELS + 1))
+    return spacing * a_cell ** (1 / n_dims)
+
+
+def choose_levels(
+    length: float, finest: float, roots: int | None, max_depth: int | None
+) -> tuple[float, int]:
+    """Return the side of a root cell and the number of levels, for a domain of this length."""
+    finest = max(finest, length / 2 ** (MAX_LEVELS + 1))
     if roots is None:
         halvings = max(int(np.log2(length / finest / 2.5)), 0)
         root = min(finest * 2**halvings, length / 2.5)

@@ -1,220 +1,145 @@
-"""The data dealt out to patches, and the sweep over the nodes above them, as dask tasks."""
+"""The data dealt out to patches, which stay where their tasks run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice, pairwise
 from typing import Any
 
 import dask
 import numpy as np
-from dask.delayed import Delayed
 
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Points
-from msss.runtime import parallel
+from msss.runtime import parallel, progress
 from msss.runtime.chunks import Chunks
-from msss.shrinkage.dissection import Box, Layout, Node, Path, dissect, patch_paths
-from msss.shrinkage.replicates import merge_replicates
-from msss.shrinkage.subtree import Belief, Factors, Subtree
+from msss.shrinkage.layout import DISTRICT, Layout, Levels, run_edges
 
-_MOST_TILES = 32
+# A function, and the numbers of the patches whose points are its arguments.
+Job = tuple[Callable[..., Any], Sequence[int]]
 
-
-def task(function: Callable[..., Any], *arguments: Any, nout: int | None = None) -> Any:
-    """Return a lazy call whose arguments are neither hashed nor copied."""
-    return dask.delayed(function, pure=False, nout=nout)(*arguments)
+_FEWEST_LEAVES, _MOST_LEAVES, _PATCHES = 32, 256, 24
+# Results are held for this many jobs a worker, which bounds their memory.
+_JOBS_A_WORKER = 24
 
 
-def _occupied(lattice: Lattice, level: int, points: Points) -> np.ndarray:
-    column, row = lattice.cells(points.places, level)
-    grid = np.zeros(lattice.shape(level)[::-1], bool)
-    grid[row, column] = True
-    return np.packbits(grid)
+def leaves_of(levels: Levels, points: Points) -> np.ndarray:
+    """Return the (2, m) leaves that hold points, in Morton order."""
+    firsts = run_edges(points.codes >> levels.shift(0))[:-1]
+    return levels.squares(points.places[:, firsts], 0)
 
 
-def find_layout(chunks: Chunks, lattice: Lattice, n_levels: int, n_fixed: int) -> Layout:
-    """Return the layout of the knots that some chunks of points touch."""
-    n_across, n_up = lattice.shape(n_levels - 1)
-    bits = chunks.reduce(partial(_occupied, lattice, n_levels - 1), np.bitwise_or)
-    occupied = np.unpackbits(bits, count=n_across * n_up).view(bool).reshape(n_up, n_across)
-    return Layout(lattice, occupied, n_levels, n_fixed)
+def _call(function: Callable[..., Any], *points: Any) -> Any:
+    return function(*points)
 
 
-class BoxFinder:
-    """Finds which of some boxes, with corners on multiples of 2^`bits`, holds a place."""
-
-    def __init__(self, lattice: Lattice, level: int, boxes: Sequence[Box], bits: int) -> None:
-        self.lattice, self.level, self.bits, self.count = lattice, level, bits, len(boxes)
-        squares = (np.array(boxes) - [0, 0, 1, 1]) >> bits
-        self.corner = squares[:, :2].min(axis=0)
-        squares -= np.tile(self.corner, 2)
-        self.labels = np.zeros(squares[:, 2:].max(axis=0) + 1, np.uint16)
-        for label, (west, south, east, north) in enumerate(squares):
-            self.labels[west : east + 1, south : north + 1] = label
-
-    def group(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the stable order that sorts places by box, and where each box starts and stops."""
-        column, row = (self.lattice.cells(places, self.level) >> self.bits) - self.corner[:, None]
-        labels = self.labels[column, row]
-        ends = np.cumsum(np.bincount(labels, minlength=self.count))
-        return np.argsort(labels, kind="stable"), np.append(0, ends)
-
-    def split(self, places: np.ndarray) -> list[np.ndarray]:
-        """Return the indices of the places in each box."""
-        order, edges = self.group(places)
-        return np.split(order, edges[1:-1])
+def _task(function: Callable[..., Any], *points: Any) -> Any:
+    """Return a lazy call. dask neither hashes nor looks inside a partial."""
+    return dask.delayed(partial(_call, function), pure=False)(*points)
 
 
-def _deal(finder: BoxFinder, points: Points) -> list[np.ndarray]:
-    return [points.table.take(own, axis=1) for own in finder.split(points.places)]
+def _between(first: int, stop: int, points: Points) -> Points:
+    own = slice(*points.codes.searchsorted([first, stop]))
+    return Points.in_order(points.table[:, own], points.codes[own].copy())
 
 
-def _collect(lattice: Lattice, *tables: np.ndarray) -> Points:
-    return Points(lattice, np.hstack(tables))
-
-
-def window(box: Box) -> tuple[slice, slice]:
-    """Return the part of a grid of finest cells that a box covers."""
-    return slice(box[1], box[3]), slice(box[0], box[2])
-
-
-def _cell_indices(layout: Layout, box: Box, points: Points) -> np.ndarray:
-    column, row = layout.lattice.cells(points.places, layout.n_levels - 1)
-    return (row - box[1]) * (box[2] - box[0]) + column - box[0]
-
-
-def cell_values(layout: Layout, grid: np.ndarray, box: Box, points: Points) -> np.ndarray:
-    """Return at each point the value of its finest cell, from a grid that covers `box`."""
-    return grid.ravel()[_cell_indices(layout, box, points)]
-
-
-def cell_sums(layout: Layout, box: Box, points: Points, *values: np.ndarray) -> np.ndarray:
-    """Return a grid over `box` for each of `values`, with its sums by finest cell."""
-    cells, shape = _cell_indices(layout, box, points), (box[3] - box[1], box[2] - box[0])
-    return np.array([np.bincount(cells, part, np.prod(shape)).reshape(shape) for part in values])
-
-
-def _merge_patch(layout: Layout, box: Box, points: Points) -> tuple[Points, np.ndarray]:
-    places, *values = merge_replicates(points)
-    return places, cell_sums(layout, box, places, *values, np.ones(len(places)))
+def _collect(lattice: Lattice, *parts: Points) -> Points:
+    tables = [part.table for part in parts]
+    return parts[0] if len(parts) == 1 else Points(lattice, np.hstack(tables))
 
 
 class Patches:
-    """Boxes of a few tiles, each with its points kept wherever its tasks run.
+    """Runs of whole districts, each with its points.
 
-    Attributes
+    Parameters
     ----------
-    paths, boxes, tiles : list
-        Each patch's path from the domain, the box in which that ends, and its occupied tiles.
-    points : list of Delayed
+    layout : Layout
+    chunks : Chunks of Points
+        Their columns are the covariates and the response.
+    leaves : sequence of ndarray
+        The occupied leaves of each chunk.
     """
 
-    def __init__(self, chunks: Chunks, layout: Layout) -> None:
-        self.layout, lattice = layout, layout.lattice
-        self.most = int(np.clip(layout.tiles.shape[1] // 8, 2, _MOST_TILES))
-        found = patch_paths((layout.domain,), layout.tiles, layout.tile_bits, self.most)
-        self.paths, self.tiles = [path for path, _ in found], [tiles for _, tiles in found]
-        self.boxes = boxes = [path[-1] for path in self.paths]
-        self.finder = BoxFinder(lattice, layout.n_levels - 1, boxes, layout.tile_bits)
-        dealt = chunks.map(partial(_deal, self.finder)).pieces
-        points = [task(_collect, lattice, *(part[i] for part in dealt)) for i in range(len(boxes))]
-        self.shared_layout, *self.points = parallel.persist(
-            dask.delayed(layout, traverse=False), *points
-        )
+    def __init__(self, layout: Layout, chunks: Chunks, leaves: Sequence[np.ndarray]) -> None:
+        self.layout, levels, before = layout, layout.levels, layout.leaf_edges(DISTRICT)
+        size = np.clip(before[-1] // _PATCHES, _FEWEST_LEAVES, _MOST_LEAVES)
+        edges = run_edges(before[:-1] // size)
+        self._firsts = levels.codes(layout.squares[DISTRICT][:, edges[:-1]], DISTRICT)
+        self._districts = self.split(layout.squares[DISTRICT], DISTRICT)
+        bounds = list(pairwise([*self._firsts.tolist(), np.iinfo(np.int64).max]))
 
-    def merge_replicates(self) -> np.ndarray:
-        """Keep one point a place.
+        self._client = parallel.active_client()
+        lazy = chunks.lazy or self._client is not None
+        make = _task if lazy else _call
+        parts: list[list[Any]] = [[] for _ in bounds]
+        for chunk, own in zip(chunks.pieces, leaves, strict=True):
+            for patch in self.holding(levels.codes(own, 0)):
+                cut = partial(_between, *bounds[patch])
+                parts[patch].append(make(cut, chunk) if chunks.lazy else _kept(cut(chunk), lazy))
+        self._recipe = [make(partial(_collect, levels.lattice), *own) for own in parts]
+        self._points = self._recipe
+        if lazy:
+            self._settle()
 
-        Return, by finest cell, the sums of `merge_replicates`' two values and the number of places.
-        """
-        pairs = zip(self.boxes, self.points, strict=True)
-        merged = parallel.persist(
-            *(task(_merge_patch, self.shared_layout, *pair) for pair in pairs)
-        )
-        self.points = list(parallel.persist(*(part[0] for part in merged)))
-        return self.assemble(parallel.compute(*(part[1] for part in merged)))
+    def __len__(self) -> int:
+        return len(self._points)
 
-    def assemble(self, parts: Sequence[np.ndarray]) -> np.ndarray:
-        """Lay each patch's stack of grids into one stack that covers the domain."""
-        _, _, n_across, n_up = self.layout.domain
-        whole = np.empty((len(parts[0]), n_up, n_across))
-        for box, part in zip(self.boxes, parts, strict=True):
-            whole[:, *window(box)] = part
-        return whole
+    def run(self, jobs: Iterator[Job], stage: str, total: int | None = None) -> Iterator[Any]:
+        """Yield the result of each job in turn. Jobs are made only a little ahead of need."""
+        if self._client not in (None, parallel.active_client()):
+            self._client = parallel.active_client()
+            self._settle()
+        while batch := list(islice(jobs, _JOBS_A_WORKER * parallel.n_workers())):
+            calls = [(job, *(self._points[patch] for patch in own)) for job, own in batch]
+            if self._client:
+                yield from parallel.compute(*(_task(*call) for call in calls))
+            else:
+                yield from parallel.map_threads(lambda call: _call(*call), calls)
+            progress.step(stage, total, len(batch))
 
-    def subtrees(self, levels: range) -> list[Delayed]:
-        """Return each patch as a subtree of the whole domain."""
-        return [
-            task(
-                partial(Subtree, levels=levels, path=path, tiles=tiles), self.shared_layout, points
-            )
-            for path, tiles, points in zip(self.paths, self.tiles, self.points, strict=True)
-        ]
+    def each(self, function: Callable[[Points], Any], stage: str) -> Iterator[Any]:
+        """Yield what a function makes of each patch's points."""
+        return self.run(((function, [patch]) for patch in range(len(self))), stage, len(self))
+
+    def revise(
+        self, functions: Callable[[int], Callable[[Points], tuple[Points, Any]]], stage: str
+    ) -> Iterator[Any]:
+        """Replace each patch's points by the first result of its function, and yield the second."""
+        if not self._client:
+            jobs = ((functions(patch), [patch]) for patch in range(len(self)))
+            for patch, (points, result) in enumerate(self.run(jobs, stage, len(self))):
+                self._points[patch] = points
+                yield result
+            return
+        calls = [functions(patch) for patch in range(len(self))]
+        self._recipe = [_task(*pair)[0] for pair in zip(calls, self._recipe, strict=True)]
+        pairs = [_task(*pair) for pair in zip(calls, self._points, strict=True)]
+        parts = parallel.persist(*(pair[side] for side in (0, 1) for pair in pairs))
+        self._points = list(parts[: len(self)])
+        yield from parallel.compute(*parts[len(self) :])
+        progress.step(stage, len(self), len(self))
+
+    def holding(self, codes: np.ndarray) -> list[int]:
+        """Return the patches that hold some Morton codes."""
+        return np.unique(self._firsts.searchsorted(codes, "right") - 1).tolist()
+
+    def split(self, squares: np.ndarray, rank: int) -> list[np.ndarray]:
+        """Return the part of some (2, m) squares, in Morton order, that each patch holds."""
+        codes = self.layout.levels.codes(squares, rank)
+        return np.hsplit(squares, codes.searchsorted(self._firsts[1:]))
+
+    def box(self, patch: int) -> np.ndarray:
+        """Return the west, south, east and north of a patch's districts, in root cells."""
+        squares = self._districts[patch]
+        corners = np.append(squares.min(axis=1), squares.max(axis=1) + 1)
+        return corners * 0.5 ** self.layout.levels.level_of(DISTRICT)
+
+    def _settle(self) -> None:
+        """Make the points where tasks now run. The recipe lets them outlive a cluster."""
+        if self._client:
+            self._points = list(parallel.persist(*self._recipe))
+        else:
+            self._points = self._recipe = list(parallel.compute(*self._recipe))
 
 
-def _outline(subtree: Subtree) -> tuple[np.ndarray, np.ndarray]:
-    return subtree.root.boundary, subtree.indices
-
-
-def _join(node: Node, left: np.ndarray, right: np.ndarray) -> tuple[Factors, np.ndarray]:
-    factors = Factors()
-    return factors, factors.join(node, left, right)
-
-
-def _fork(node: Node, factors: Factors, boundary: Belief) -> list[Belief]:
-    known = boundary.expand(node, factors.panels[node.box])
-    return [known.restrict(positions) for positions in node.positions]
-
-
-class Sweep:
-    """The whole domain as one problem. Only boundary matrices pass between its tasks.
-
-    Attributes
-    ----------
-    subtrees : list of Delayed
-        One for each patch.
-    indices : list of ndarray
-        The flat indices of the variables that each patch owns.
-    """
-
-    def __init__(self, patches: Patches, levels: range) -> None:
-        layout = patches.layout
-        self.subtrees = list(parallel.persist(*patches.subtrees(levels)))
-        outlines = parallel.compute(*(task(_outline, subtree) for subtree in self.subtrees))
-        self.indices = [indices for _, indices in outlines]
-        boundaries = (boundary for boundary, _ in outlines)
-
-        def stub(path: Path, _: np.ndarray) -> Node:
-            return Node(path, next(boundaries))
-
-        self.top = dissect((layout.domain,), layout.tiles, layout.tile_bits, patches.most, stub)
-
-    def run(self, climbs: Sequence[Delayed], start: Belief) -> list[tuple[Delayed, Delayed]]:
-        """Return each patch's factors and what is known of its boundary, lazily.
-
-        `climbs` give the result of each patch's `Subtree.climb`; `start` describes the response.
-        """
-        factors, _ = self.climb(climbs)
-        results: list[tuple[Delayed, Delayed]] = []
-
-        def down(node: Node, boundary: Any) -> None:
-            if not node.children:
-                results.append((factors[node.box], boundary))
-                return
-            parts = task(_fork, node.alone(), factors[node.box], boundary, nout=2)
-            for child, part in zip(node.children, parts, strict=True):
-                down(child, part)
-
-        down(self.top, start)
-        return results
-
-    def climb(self, climbs: Sequence[Delayed]) -> tuple[dict[Box, Delayed], Delayed]:
-        """Return the factors of each patch and node above, and the response's 1 × 1 remainder."""
-        factors, remaining = {}, iter(climbs)
-
-        def up(node: Node) -> Delayed:
-            below = [up(child) for child in node.children]
-            result: Any = task(_join, node.alone(), *below) if below else next(remaining)
-            factors[node.box] = result[0]
-            return result[1]
-
-        return factors, up(self.top)
+def _kept(points: Points, lazy: bool) -> Any:
+    return dask.delayed(points, traverse=False, pure=False) if lazy else points

@@ -4,27 +4,18 @@ The fixed point sets a group's variance to Σ β² / Σ γ, and the noise's to R
 All variances are in units of the data's variance about the fixed columns.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
-from scipy import ndimage
 
-from msss.kernels.basis import apply_profile
-from msss.shrinkage.dissection import Layout, coarsen
-from msss.shrinkage.patches import Patches
-from msss.shrinkage.views import Evidence, TileView, WholeView
+from msss.kernels.lattice import INDEX_BITS, split_keys
+from msss.shrinkage.layout import Layout
+from msss.shrinkage.mosaic import CHUNK_BITS, SIDE, Mosaic, chunks_around, local_ratio
+from msss.shrinkage.tiles import Evidence
 
 # The floor keeps fronts positive definite to rounding when the data has no noise.
-_NOISE_FLOOR, _KNOT_FLOOR, _KNOT_CEILING = 1e-6, 1e-9, 1e3
-_FIRST_NOISE, _FIRST_KNOT = 0.05, 0.2
-_SAMPLED_TILES = 8
-_SAMPLE_ROUNDS, _TILE_ROUNDS = 8, 2
-_WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 3, 2
-# The whole view's finest levels are better known from the tiles, so it leaves this many alone.
-_OVERLAP = 2
-# The local windows' sd, in cells of their level; a second window is 2^_WIDER_BITS times as wide.
-_WINDOW, _NOISE_WINDOW, _WIDER_BITS = 3.0, 1.5, 2
+NOISE_FLOOR, _KNOT_FLOOR, _KNOT_CEILING = 1e-6, 1e-9, 1e3
+FIRST_NOISE, _FIRST_KNOT = 0.05, 0.2
+# The local windows' sd, in cells of their level.
+_WINDOW, _NOISE_WINDOW = 3.0, 1.5
 # How many degrees of freedom an estimate borrows: a window from the wider one, a level from its
 # two neighbours, and a level's selected knots from the rest.
 _PSEUDO_KNOTS, _PSEUDO_NOISE = 4.0, 8.0
@@ -32,169 +23,125 @@ _PSEUDO_LEVEL, _PSEUDO_SELECTED = 0.5, 1.0
 # The search picks knots for fitting these very data, outliers too, so their own evidence flatters
 # them. Their variance is at most this many times that of the rest.
 _MOST_SELECTED = 4.0
+# Local variances keep this many bits, which is plenty, so that model files compress.
+_KEPT_BITS = 10
 
 
-class Variances(NamedTuple):
-    """The variances that define the default model.
-
-    Attributes
-    ----------
-    prior : ndarray
-        Of the knots by flat index, then of the fixed columns.
-    place_noise, noise : ndarray
-        By finest cell and at unit weight: of a merged point, and of a new observation.
-    """
-
-    prior: np.ndarray
-    place_noise: np.ndarray
-    noise: np.ndarray
+def first_levels(layout: Layout) -> np.ndarray:
+    """Return a guess at each level's variance, which halves once the data outgrows a cell."""
+    levels = layout.levels
+    counts = np.full(levels.count, np.inf)
+    for rank, squares in enumerate(layout.squares):
+        if 0 <= levels.level_of(rank) < levels.count:
+            counts[levels.level_of(rank)] = squares.shape[1]
+    idle = max(np.count_nonzero(counts <= 2 ** (levels.lattice.n_dims + 1)) - 1, 0)
+    return _FIRST_KNOT * 0.5 ** (np.arange(levels.count) - idle).clip(0)
 
 
-def _window_sum(grid: np.ndarray, sd: float) -> np.ndarray:
-    """Return sums under a Gaussian window whose peak is 1."""
-    offsets = np.arange(-int(3 * sd), int(3 * sd) + 1)
-    weights = np.exp(-0.5 * (offsets / sd) ** 2)
-    for axis in np.flatnonzero(np.array(grid.shape) > 1):
-        grid = ndimage.correlate1d(grid, weights, axis, mode="constant")
-    return grid
+def level_variance(by_level: np.ndarray, level: int, squares: float, freedom: float) -> float:
+    """Return a level's variance from its sums, leaning on the levels beside it."""
+    borrowed = _PSEUDO_LEVEL * np.sqrt(by_level.take([level - 1, level + 1], mode="clip").prod())
+    return max((squares + borrowed) / (freedom + _PSEUDO_LEVEL), _KNOT_FLOOR)
 
 
-def _refine(grid: np.ndarray, bits: int, shape: tuple[int, ...]) -> np.ndarray:
-    """Interpolate the result of `coarsen` back onto a grid of the original shape."""
-    for axis, length in enumerate(shape):
-        at = ((np.arange(length) + 0.5) / (1 << bits) - 0.5).clip(0, grid.shape[axis] - 1)
-        below, share = at.astype(np.int64), np.expand_dims(at % 1, 1 - axis)
-        grid = (
-            grid.take(below, axis) * (1 - share) + grid.take(below + 1, axis, mode="clip") * share
-        )
-    return grid
+def noise_level(misfit: float, freedom: float) -> float:
+    """Return the noise variance from its sums."""
+    return max(misfit / max(freedom, 1e-3), NOISE_FLOOR)
 
 
-def local_factor(squares: np.ndarray, freedom: np.ndarray, sd: float, pseudo: float) -> np.ndarray:
-    """Return the ratio of two grids under a window, leaning on a wider one, which leans on 1."""
-    wide = [_window_sum(coarsen(grid, _WIDER_BITS), sd) for grid in (squares, freedom)]
-    regional = _refine((wide[0] + pseudo) / (wide[1] + pseudo), _WIDER_BITS, squares.shape)
-    return (_window_sum(squares, sd) + pseudo * regional) / (_window_sum(freedom, sd) + pseudo)
+def _rounded(values: np.ndarray) -> np.ndarray:
+    bits, dropped = values.view(np.int64), 52 - _KEPT_BITS
+    bits += 1 << dropped - 1
+    bits &= -1 << dropped
+    return values
 
 
-class _Knots:
+def _chunks_near_data(layout: Layout, levels: range) -> np.ndarray:
+    own, keys = layout.levels, []
+    for level in levels:
+        # A square no larger than a chunk has its knots in that chunk or in one beside it.
+        rank = min(max(own.level_of(0) - level + CHUNK_BITS - 1, 0), len(layout.squares) - 1)
+        shift = level - own.level_of(rank)
+        squares = layout.squares[rank]
+        corners = squares << shift if shift >= 0 else squares >> -shift
+        keys.append(own.keys(level, *corners))
+    last = own.lattice.shapes + 2 * np.array(own.lattice.reach) - 1
+    return chunks_around(np.concatenate(keys), last)
+
+
+class Sums:
+    """`Evidence` added up by knot or by cell, on some levels, around the data."""
+
+    def __init__(self, layout: Layout, levels: range) -> None:
+        self.chunks = _chunks_near_data(layout, levels)
+        shape = len(self.chunks), SIDE ** (layout.levels.lattice.n_dims - 1), SIDE
+        self.values = np.zeros((2, *shape), np.float32)
+        self.mosaic = Mosaic(self.chunks, self.values[0], np.zeros(0))
+
+    def add(self, evidence: Evidence) -> None:
+        """Add the sums of the knots or cells that lie on its levels."""
+        positions = self.mosaic.positions(evidence.keys)
+        held = positions >= 0
+        for total, own in zip(self.values.reshape(2, -1), evidence.sums, strict=True):
+            np.add.at(total, positions[held], own[held].astype(np.float32))
+
+    def noise(self, n_levels: int) -> Mosaic:
+        """Return the ratio of the sums of finest cells, as a variance that varies with place."""
+        level = noise_level(*self.values.sum(axis=(1, 2, 3), dtype=float))
+        self.values[0] /= level
+        values = local_ratio(self.chunks, self.values, _NOISE_WINDOW, _PSEUDO_NOISE)
+        values *= level
+        values = _rounded(values.clip(NOISE_FLOOR, out=values))
+        return Mosaic(self.chunks, values, np.full(n_levels, level))
+
+
+class KnotVariances:
     """Each knot's prior variance: its level's, times a factor that varies smoothly with place.
 
     A selected knot has at least the variance of its level's selected knots.
     """
 
-    def __init__(self, layout: Layout, selected: np.ndarray, fixed: np.ndarray) -> None:
-        self.grids = layout.grids
-        self.selected = np.zeros(self.grids.size, bool)
-        self.selected[selected] = True
+    def __init__(self, layout: Layout, by_level: np.ndarray, selected: np.ndarray) -> None:
+        levels = layout.levels
+        chunks = _chunks_near_data(layout, range(levels.count))
+        values = np.empty((len(chunks), SIDE ** (levels.lattice.n_dims - 1), SIDE))
+        values[:] = by_level[chunks >> 2 * INDEX_BITS, None, None]
+        self.mosaic = Mosaic(chunks, values, by_level.copy())
+        level, column, row = split_keys(selected)
         # Roots are in every tree, so being selected says nothing about them.
-        self.grids.grid(self.selected, 0)[:] = False
-        self.by_level = _FIRST_KNOT * 0.5 ** np.arange(layout.n_levels)
-        sizes = self.grids.table[:, 1:].prod(axis=1)
-        self.variance = np.append(np.repeat(self.by_level, sizes), fixed)
+        self._selected = levels.keys(level, column, row)[level > 0]
 
-    def update(self, evidence: Evidence, levels: range, local: bool) -> None:
+    def even_out(self, levels: range) -> None:
+        """Give some levels one variance each, averaged with those of the levels beside it.
+
+        Neighbouring levels can stand in for each other, so the fixed point undoes a zigzag slowly.
+        """
+        by_level = self.mosaic.elsewhere
+        logs = np.pad(np.log(by_level), 1, mode="edge")
+        by_level[levels] = np.exp(np.convolve(logs, [0.25, 0.5, 0.25], "valid"))[levels]
         for level in levels:
-            selected, squares, freedom, variance = (
-                self.grids.grid(flat, level)
-                for flat in (self.selected, evidence.squares, evidence.freedom, self.variance)
-            )
-            beside = self.by_level.take([level - 1, level + 1], mode="clip")
-            borrowed = _PSEUDO_LEVEL * np.sqrt(beside.prod())
-            rest = (squares[~selected].sum() + borrowed) / (
-                freedom[~selected].sum() + _PSEUDO_LEVEL
-            )
-            self.by_level[level] = rest = max(rest, _KNOT_FLOOR)
-            chosen = squares[selected].sum() + _PSEUDO_SELECTED * rest
-            chosen /= freedom[selected].sum() + _PSEUDO_SELECTED
-            chosen = np.clip(chosen, rest, _MOST_SELECTED * rest)
-            variance[:] = rest
-            if local:
-                # A large selected knot is partly its own story, and partly a sign of rough ground.
-                expected = np.where(selected, np.sqrt(rest * chosen), rest)
-                variance *= local_factor(squares / expected, freedom, _WINDOW, _PSEUDO_KNOTS)
-            variance[selected] = np.maximum(variance[selected], chosen)
-            variance.clip(_KNOT_FLOOR, _KNOT_CEILING, out=variance)
+            self.mosaic.values[self.mosaic.span(level)] = by_level[level]
 
-
-def _noise_level(misfit: np.ndarray, freedom: np.ndarray) -> float:
-    return max(misfit.sum() / max(freedom.sum(), 1e-3), _NOISE_FLOOR)
-
-
-def _local_noise(misfit: np.ndarray, freedom: np.ndarray) -> np.ndarray:
-    """Return a variance by finest cell, from grids of sums of squares and their freedom."""
-    level = _noise_level(misfit, freedom)
-    factor = local_factor(misfit / level, freedom, _NOISE_WINDOW, _PSEUDO_NOISE)
-    return (level * factor).clip(_NOISE_FLOOR)
-
-
-def _blur(layout: Layout, variance: np.ndarray, levels: range, n: float) -> np.ndarray:
-    """Return, by finest cell, the white noise that has these levels' power at long wavelengths."""
-    lattice, (_, _, n_across, n_up) = layout.lattice, layout.domain
-    (reach_x, reach_y), n_dims = lattice.reach, lattice.n_dims
-    radii = (np.arange(200) + 0.5) / 200
-    values = radii**2
-    apply_profile(values, lattice.profile)
-    mass = 2 * lattice.width**n_dims * np.mean(values * (np.pi * radii) ** (n_dims - 1))
-    blur = np.zeros((n_up, n_across))
-    for level in levels:
-        shift = layout.n_levels - 1 - level
-        rows, columns = (
-            (np.arange(n_up) >> shift) + reach_y,
-            (np.arange(n_across) >> shift) + reach_x,
-        )
-        points_a_cell = n / layout.n_cells * 2 ** (n_dims * shift)
-        blur += layout.grids.grid(variance, level)[np.ix_(rows, columns)] * mass**2 * points_a_cell
-    return blur
-
-
-def estimate_variances(
-    patches: Patches, selected: np.ndarray, fixed: np.ndarray, on_round: Callable[[], object]
-) -> Variances:
-    """Merge the patches' replicates and estimate every variance.
-
-    Parameters
-    ----------
-    patches : Patches
-    selected : ndarray
-        The flat indices of the knots that the tree search chose.
-    fixed : ndarray
-        The prior variances of the fixed columns.
-    on_round : callable
-        Called after each round.
-    """
-    layout, (scatter, share, count) = patches.layout, patches.merge_replicates()
-    knots = _Knots(layout, selected, fixed)
-    noise = _fit_fine_levels(patches, knots, on_round)
-
-    in_whole = layout.n_levels - (layout.tile_bits - layout.leaf_bits)
-    if in_whole > _OVERLAP:
-        blur = _blur(layout, knots.variance, range(in_whole, layout.n_levels), count.sum())
-        whole = WholeView(patches, range(in_whole), noise, blur)
-        for turn in range(_WHOLE_ROUNDS + _LOCAL_WHOLE_ROUNDS):
-            evidence = whole.evidence(knots.variance)
-            knots.update(evidence, range(in_whole - _OVERLAP), local=turn >= _WHOLE_ROUNDS)
-            on_round()
-    if np.array_equal(share, count):
-        return Variances(knots.variance, noise, noise)
-    of_a_row = noise * _local_noise(share, count) + _local_noise(scatter, count)
-    return Variances(knots.variance, noise, of_a_row)
-
-
-def _fit_fine_levels(patches: Patches, knots: _Knots, on_round: Callable[[], object]) -> np.ndarray:
-    """Update the levels that fit inside a tile, and return the noise variance by finest cell."""
-    layout, level = patches.layout, _FIRST_NOISE
-    levels = range(max(layout.n_levels - 1 - layout.tile_bits, 0), layout.n_levels)
-    tiles = TileView(patches, levels, _SAMPLED_TILES)
-    for _ in range(_SAMPLE_ROUNDS):
-        evidence, residuals = tiles.sampled_evidence(knots.variance, level)
-        knots.update(evidence, levels, local=False)
-        level = _noise_level(*residuals)
-        on_round()
-    noise = np.full(layout.lattice.shape(layout.n_levels - 1)[::-1], level)
-    for _ in range(_TILE_ROUNDS):
-        evidence, residuals = tiles.evidence(knots.variance, noise)
-        knots.update(evidence, levels, local=True)
-        noise = _local_noise(*residuals)
-        on_round()
-    return noise
+    def update(self, sums: Sums, levels: range, local: bool) -> None:
+        """Set some levels' variances from the sums of one round."""
+        chunks, values, by_level = self.mosaic.chunks, self.mosaic.values, self.mosaic.elsewhere
+        flat, floors = sums.values.reshape(2, -1), []
+        for level in levels:
+            own = sums.values[:, sums.mosaic.span(level)]
+            keys = self._selected[self._selected >> 2 * INDEX_BITS == level]
+            at = sums.mosaic.positions(keys)
+            chosen = flat[:, at].sum(axis=1, dtype=float)
+            others = (own.sum(axis=(1, 2, 3), dtype=float) - chosen).clip(0)
+            by_level[level] = rest = level_variance(by_level, level, *others)
+            larger = (chosen[0] + _PSEUDO_SELECTED * rest) / (chosen[1] + _PSEUDO_SELECTED)
+            larger = np.clip(larger, rest, _MOST_SELECTED * rest)
+            floors.append((self.mosaic.positions(keys), larger))
+            # A large selected knot is partly its own story, and partly a sign of rough ground.
+            own[0] /= rest
+            flat[0, at] *= np.sqrt(rest / larger)
+        span = slice(self.mosaic.span(levels[0]).start, self.mosaic.span(levels[-1]).stop)
+        factor = local_ratio(sums.chunks, sums.values, _WINDOW, _PSEUDO_KNOTS) if local else 1.0
+        np.multiply(by_level[chunks[span] >> 2 * INDEX_BITS, None, None], factor, out=values[span])
+        for at, floor in floors:
+            values.flat[at] = values.flat[at].clip(floor)
+        _rounded(values[span].clip(_KNOT_FLOOR, _KNOT_CEILING, out=values[span]))

@@ -23,8 +23,8 @@ class TreeField:
     lattice : Lattice
     keys : ndarray
         The knots.
-    mean, covariance : ndarray
-        The coefficients' moments. The covariance is a packed upper triangle.
+    coefficients, covariance : ndarray
+        The coefficients' mean and covariance. The covariance is a packed upper triangle.
     noise : float
         The variance of an observation of unit weight.
     spread : float
@@ -33,15 +33,26 @@ class TreeField:
 
     lattice: Lattice
     keys: np.ndarray
-    mean: np.ndarray
+    coefficients: np.ndarray
     covariance: np.ndarray
     noise: float
     spread: float
 
+    @property
+    def typical_noise(self) -> float:
+        """The same as `noise`, which does not vary with place."""
+        return self.noise
+
+    def mean(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the field's mean."""
+        return self.moments(places, columns)[0]
+
     def fixed_effects(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each fixed column's coefficient."""
-        rows = np.arange(len(self.keys), len(self.mean))
-        return self.mean[rows], self.covariance[packed_diagonal(rows, len(self.mean))]
+        rows = np.arange(len(self.keys), len(self.coefficients))
+        return self.coefficients[rows], self.covariance[
+            packed_diagonal(rows, len(self.coefficients))
+        ]
 
     def moments(self, places: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the field's mean and variance and the noise variance, (3, n)."""
@@ -49,8 +60,8 @@ class TreeField:
         basis, out = self._basis(), np.full((3, len(order)), self.noise)
 
         def fill(some: slice) -> None:
-            moments = self.mean, self.covariance
-            fill_moments(places, columns, some.start, some.stop, *basis, *moments, out)
+            moments = self.coefficients, self.covariance
+            fill_moments(places, columns, some.start, some.stop, 0.0, *basis, *moments, out)
             out[1, some] += self._ignorance(places[:, some])
 
         parallel.map_slices(fill, len(order), _POINTS_A_TASK)
@@ -61,15 +72,15 @@ class TreeField:
         self, places: np.ndarray, columns: np.ndarray, n_draws: int, rng: np.random.Generator
     ) -> np.ndarray:
         """Return (n, `n_draws`) Gaussian draws with the posterior's mean and covariance."""
-        size = len(self.mean)
+        size = len(self.coefficients)
         # The union of several models may be singular, so the factorisation pivots.
         full = lapack.dtpttr(size, self.covariance, uplo="L")[0]
         factor, pivots, rank, _ = lapack.dpstrf(full, lower=True, overwrite_a=True)
-        coefficients = np.tile(self.mean[:, None], n_draws)
+        coefficients = np.tile(self.coefficients[:, None], n_draws)
         coefficients[pivots - 1] += np.tril(factor[:, :rank]) @ rng.standard_normal((rank, n_draws))
         order, places, columns = self._sorted(places, columns)
         out = np.empty((len(order), n_draws))
-        fill_draws(places, columns, 0, len(order), *self._basis(), coefficients, out)
+        fill_draws(places, columns, 0, len(order), 0.0, *self._basis(), coefficients, out)
         out[order] = out + np.outer(np.sqrt(self._ignorance(places)), rng.standard_normal(n_draws))
         return out
 

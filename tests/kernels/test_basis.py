@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from msss.kernels.basis import fill_draws, fill_moments, packed_gram
-from msss.kernels.grids import KnotGrids
+from msss.kernels.basis import fill_draws, fill_moments
 from tests.dense import all_knots, kernel_values, make_lattice, make_points
 
 SHAPES = [
@@ -19,15 +18,12 @@ def lattice(request):
     return make_lattice(*request.param)
 
 
-def test_gram_moments_and_draws_equal_the_dense_design(lattice):
+def test_moments_and_draws_equal_the_dense_design(lattice):
     rng = np.random.default_rng(0)
     points, knots = make_points(lattice, 300, rng), all_knots(lattice, 3, ring=1)
     Z = np.hstack([kernel_values(lattice, points.places, *knots), points.columns.T])
     data, size = (points.places, points.columns), Z.shape[1]
-    basis, upper = (0, len(Z), lattice.discs(*knots), lattice.profile), np.triu_indices(size)
-
-    gram = packed_gram(*data, points.weights, *basis)
-    np.testing.assert_allclose(gram, (Z.T * points.weights @ Z)[upper], atol=1e-10)
+    basis, upper = (0, len(Z), 2.0, lattice.discs(*knots), lattice.profile), np.triu_indices(size)
 
     root, mean, out = rng.normal(size=(size, 7)), rng.normal(size=size), np.empty((2, len(Z)))
     fill_moments(*data, *basis, mean, (root @ root.T)[upper], out)
@@ -36,19 +32,6 @@ def test_gram_moments_and_draws_equal_the_dense_design(lattice):
     drawn = np.empty((len(Z), 7))
     fill_draws(*data, *basis, root, drawn)
     np.testing.assert_allclose(drawn, Z @ root, atol=1e-10)
-
-
-def test_knots_without_data_keep_their_prior_variance(lattice):
-    rng, grids = np.random.default_rng(1), KnotGrids(lattice, 3)
-    places = rng.random((2, 40)) * lattice.extent[:, None]
-    variance, known = rng.random(grids.size), rng.random(grids.size) < 0.5
-    Z = kernel_values(lattice, places, *all_knots(lattice, 3, lattice.reach[0]))[:, ~known]
-    covariance = Z * variance[~known] @ Z.T
-
-    unknown = grids.unknown_variance(places, variance, known)
-    np.testing.assert_allclose(unknown, np.diag(covariance), atol=1e-12)
-    draws = grids.unknown_draws(places, variance, known, 20_000, rng)
-    np.testing.assert_allclose(np.cov(draws), covariance, atol=0.05 * covariance.max())
 
 
 def test_every_cell_is_one_slice_of_the_points(lattice):

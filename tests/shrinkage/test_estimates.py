@@ -5,57 +5,62 @@ import psutil
 import pytest
 
 import msss
-from msss.kernels.grids import KnotGrids
 from msss.kernels.points import Points
 from msss.runtime.chunks import Chunks
-from msss.shrinkage.patches import Patches, find_layout
-from msss.shrinkage.variances import estimate_variances
+from msss.shrinkage import estimation
+from msss.shrinkage.layout import Layout, Levels
+from msss.shrinkage.patches import Patches, leaves_of
 from tests.dense import make_lattice, wavy_field
+from tests.shrinkage.fields import knot_grids, prior_draw
 
 LEVEL_SD = np.array([1.0, 0.8, 0.6, 0.45, 0.35, 0.3])
 
 
 def draw_field(lattice, places, rng, local=None):
-    """Return one draw from the prior, and the variances of its knots."""
-    grids = KnotGrids(lattice, len(LEVEL_SD))
-    variance = np.repeat(LEVEL_SD**2, grids.table[:, 1:].prod(axis=1))
-    for level in range(3, len(LEVEL_SD) if local else 0):
-        grid = grids.grid(variance, level)
+    grids = knot_grids(lattice, 6, lambda level, shape: np.full(shape, LEVEL_SD[level] ** 2))
+    for grid in grids[3:] if local else ():
         grid[:, grid.shape[1] // 2 :] *= local
-    nothing_known = np.zeros(grids.size, bool)
-    return grids.unknown_draws(places, variance, nothing_known, 1, rng)[:, 0], variance
+    return prior_draw(lattice, grids, places, rng)
 
 
 def estimate(lattice, places, values):
-    table = np.vstack([places, np.ones((2, len(values))), values])
-    chunks = Chunks([Points(lattice, table)])
-    layout = find_layout(chunks, lattice, len(LEVEL_SD), 1)
-    found = estimate_variances(Patches(chunks, layout), np.zeros(0, int), np.ones(1), lambda: None)
-    return layout.grids, found
+    """Return each level's grid of variances, and that of the noise."""
+    levels = Levels(lattice, len(LEVEL_SD), np.eye(1, 3), 1)
+    points = Points(lattice, np.vstack([places, np.ones(len(values)), values]))
+    leaves, fixed = [leaves_of(levels, points)], np.ones(1)
+    patches = Patches(Layout.of(levels, leaves), Chunks([points]), leaves)
+    parts = estimation.merge(patches), estimation.sampled_start(patches, fixed)
+    field = estimation.estimate_field(patches, *parts, fixed, lambda: np.zeros(0, int))
+
+    def grid(mosaic, level):
+        row, column = np.indices(lattice.shape(level)[::-1])
+        return mosaic.at(levels.keys(level, column, row).ravel()).reshape(row.shape)
+
+    return [grid(field.variances.knots, level) for level in range(6)], grid(field.noise, 5)
 
 
 def test_level_and_noise_variances_are_recovered():
     lattice, rng = make_lattice([4.0, 3.0], ("bezier", 2.0, 1.5)), np.random.default_rng(0)
     places = rng.random((2, 30_000)) * lattice.extent[:, None]
-    values = draw_field(lattice, places, rng)[0] + 0.2 * rng.normal(size=30_000)
-    grids, found = estimate(lattice, places, values)
-    sd = np.array([np.sqrt(grids.grid(found.prior, level).mean()) for level in range(6)])
+    values = draw_field(lattice, places, rng) + 0.2 * rng.normal(size=30_000)
+    grids, noise = estimate(lattice, places, values)
+    sd = np.sqrt([grid.mean() for grid in grids])
     # Coarse levels have few knots to learn from.
     assert np.all(abs(np.log(sd / LEVEL_SD)) < [0.7, 0.5, 0.3, 0.2, 0.1, 0.1])
-    assert np.sqrt(found.noise.mean()) == pytest.approx(0.2, rel=0.04)
+    assert np.sqrt(noise.mean()) == pytest.approx(0.2, rel=0.04)
 
 
 def test_local_variances_follow_rough_ground_and_noisy_pixels():
     lattice, rng = make_lattice([4.0, 3.0], ("bezier", 2.0, 1.5)), np.random.default_rng(1)
     places = rng.random((2, 30_000)) * lattice.extent[:, None]
-    values = draw_field(lattice, places, rng, local=1 / 9)[0]
+    values = draw_field(lattice, places, rng, local=1 / 9)
     values += np.where(places[1] < 1.5, 0.1, 0.3) * rng.normal(size=30_000)
-    grids, found = estimate(lattice, places, values)
-    finest = np.sqrt(grids.grid(found.prior, 5))
+    grids, noise = estimate(lattice, places, values)
+    finest = np.sqrt(grids[5])
     assert np.median(finest[:, :50]) == pytest.approx(0.3, rel=0.15)
     assert np.median(finest[:, -50:]) == pytest.approx(0.1, rel=0.35)
-    assert np.sqrt(np.median(found.noise[:38])) == pytest.approx(0.1, rel=0.2)
-    assert np.sqrt(np.median(found.noise[-38:])) == pytest.approx(0.3, rel=0.1)
+    assert np.sqrt(np.median(noise[:38])) == pytest.approx(0.1, rel=0.2)
+    assert np.sqrt(np.median(noise[-38:])) == pytest.approx(0.3, rel=0.1)
 
 
 @pytest.mark.parametrize(("angle", "ratio"), [(30, 2.0), (-60, 1.5), (0, 1.0)])
@@ -64,7 +69,7 @@ def test_anisotropy_is_recovered_and_intervals_are_calibrated(angle, ratio):
     X = rng.uniform(-1, 1, (16_000, 2))
     cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
     places = 2 + np.array([[cos / ratio, sin / ratio], [-sin, cos]]) @ X.T
-    y = draw_field(lattice, places, rng)[0] + 0.1 * rng.normal(size=len(X))
+    y = draw_field(lattice, places, rng) + 0.1 * rng.normal(size=len(X))
     in_gap = (np.floor((X + 1) * 8) % 3 == 1).all(axis=1)
     scattered = ~in_gap & (rng.random(len(X)) < 0.2)
     model = msss.MSSS(random_state=0).fit(X[~in_gap & ~scattered], y[~in_gap & ~scattered])
@@ -115,13 +120,29 @@ def test_replicates_give_honest_intervals_whether_or_not_they_share_their_error(
     assert 0.925 < msss.scores.summarize(predictive, y[3000:])["coverage"] < 0.975
 
 
-def test_a_field_too_large_for_memory_is_refused_with_a_depth_that_fits(monkeypatch):
+def test_a_field_too_large_for_memory_is_refused_with_a_cluster_that_would_do(monkeypatch):
     X, y, _ = wavy_field(20_000)
     small = psutil.virtual_memory()._replace(total=60_000_000)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: small)
-    with pytest.raises(
-        msss.InputError, match=r"needs about .* GB.*cluster of \d+ workers"
-    ) as error:
+    with pytest.raises(msss.InputError, match=r"needs about .* GB.*cluster of \d+ workers"):
         msss.MSSS().fit(X, y)
-    depth = int(str(error.value).split("max_depth=")[1].split(",")[0])
-    assert msss.MSSS(max_depth=depth, random_state=0).fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("case", ["a stray point", "two sites"])
+def test_distant_data_leaves_a_site_its_detail(case, seed):
+    X, y, truth = wavy_field(2000, seed)
+    alone = msss.MSSS(random_state=0).fit(X[:1500], y[:1500]).predict(X[1500:])
+    others, values, _ = wavy_field(1 if case == "a stray point" else 1500, seed + 7)
+    model = msss.MSSS(random_state=0).fit(np.r_[X[:1500], others + 2e4], np.r_[y[:1500], values])
+    errors = [np.std(mean - truth[1500:]) for mean in (model.predict(X[1500:]), alone)]
+    assert errors[0] < 1.15 * errors[1]
+
+
+def test_a_fit_like_another_shares_its_cells_and_is_as_accurate():
+    first, (X, y, truth) = msss.MSSS(random_state=0).fit(*wavy_field(3000)[:2]), wavy_field(4000, 1)
+    alone = msss.MSSS(random_state=0).fit(X[:3000], y[:3000])
+    like = msss.MSSS(random_state=0).fit(X[:3000], y[:3000], like=first)
+    errors = [np.std(model.predict(X[3000:]) - truth[3000:]) for model in (like, alone)]
+    assert errors[0] < 1.1 * errors[1]
+    assert like.n_iter_ == 0 and like.anisotropy_ == pytest.approx(first.anisotropy_)
