@@ -15,6 +15,8 @@ import numpy as np
 from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# A kernel's whole number, from Python or out of an array.
+Index = int | np.int64
 
 # Sums may be reordered for SIMD, but NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
-from msss.runtime.compiled import kernel
+from msss.runtime.compiled import Index, kernel
 
 _EMPTY = np.iinfo(np.int64).min
 
@@ -106,7 +106,7 @@ def tips_at(cuts: Cuts, places: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _touches(x: float, y: float, radius: float, boxes: np.ndarray, box: np.int64) -> bool:
+def _touches(x: float, y: float, radius: float, boxes: np.ndarray, box: Index) -> bool:
     gap_x = max(boxes[box, 0] - x, x - boxes[box, 2], 0.0)
     gap_y = max(boxes[box, 1] - y, y - boxes[box, 3], 0.0)
     return gap_x * gap_x + gap_y * gap_y < radius * radius
@@ -142,7 +142,7 @@ def knots_touching(
 
 
 @kernel
-def slot_of(table: np.ndarray, key: np.int64) -> np.int64:
+def slot_of(table: np.ndarray, key: Index) -> np.int64:
     """Return where a key is, or would go, in a hash table whose length is a power of two."""
     slot = (key ^ key >> 27) * 0x2545F4914F6CDD1D >> 32 & len(table) - 1
     while table[slot] != key and table[slot] != _EMPTY:
@@ -267,7 +267,7 @@ def list_fronts(cuts: Cuts, pairs: np.ndarray, kept: np.ndarray, n_fixed: int) -
             members, in_parent = np.empty(starts[-1], np.int64), np.empty(starts[-1], np.int64)
         latest = np.full(n_nodes, -1)
         for knot in order:
-            home = max(n_nodes - 1 - turn[knot], 0)
+            home = max(n_nodes - 1 - int(turn[knot]), 0)
             for pair in range(edges[knot], edges[knot + 1]):
                 node = pairs[1, by_knot[pair]]
                 while node >= home and latest[node] != knot:

@@ -202,7 +202,7 @@ class SweepField:
             if rank >= DISTRICT:
                 far += [messages[rank][i] for i in which]
             else:
-                near += [(rank, *square) for square in layout.squares[rank].T[which].tolist()]
+                near += [(rank, i, j) for i, j in layout.squares[rank].T[which].tolist()]
                 codes.append(levels.codes(layout.squares[rank][:, which], rank))
         variances = self.variances.near(window.box, 2 * 0.5 ** levels.level_of(DISTRICT))
         request = _Request(self._name, levels, variances, draws, window.box, blocks, near, far)

@@ -22,7 +22,7 @@ from msss.kernels.blas import (
     dsyrk,
     dtrsm,
 )
-from msss.runtime.compiled import kernel, simd_kernel
+from msss.runtime.compiled import Index, kernel, simd_kernel
 from msss.shrinkage.dissection import Cuts, Fronts
 from msss.shrinkage.normals import Draws, add_normals
 
@@ -88,8 +88,8 @@ def _exchange(
     work: np.ndarray,
     fronts: Fronts,
     offsets: np.ndarray,
-    child: np.int64,
-    parent: np.int64,
+    child: Index,
+    parent: Index,
     m: int,
     upward: bool,
     triangle: bool,
@@ -126,7 +126,7 @@ def _exchange(
 
 
 @kernel
-def _discs_of(fronts: Fronts, node: np.int64, n_fixed: int, discs: np.ndarray) -> np.ndarray:
+def _discs_of(fronts: Fronts, node: Index, n_fixed: int, discs: np.ndarray) -> np.ndarray:
     first = fronts.starts[node]
     own = np.empty((3, fronts.starts[node + 1] - first - n_fixed))
     for row in range(3):
@@ -137,10 +137,10 @@ def _discs_of(fronts: Fronts, node: np.int64, n_fixed: int, discs: np.ndarray) -
 
 @simd_kernel
 def _add_points(
-    front: np.ndarray, inputs: Inputs, square: np.int64, basis: Basis, draws: Draws
+    front: np.ndarray, inputs: Inputs, square: Index, basis: Basis, draws: Draws
 ) -> None:
     """Add Z'WZ and Z'Wy of a leaf's points. `basis` holds the knots of its front."""
-    size, m = basis.discs.shape[1] + len(inputs.columns), draws.count
+    size, m = basis.discs.shape[1] + len(inputs.columns), draws.size
     chosen, design = np.empty(size, np.uint32), np.empty(size * RUN)
     block, sides, sums = np.empty(size * size), np.empty(RUN * m), np.empty(size * m)
     start, stop = inputs.spans[square, 0], inputs.spans[square, 1]
@@ -169,7 +169,7 @@ def _add_points(
 
 @simd_kernel
 def _add_message(
-    front: np.ndarray, inputs: Inputs, square: np.int64, positions: np.ndarray, size: int, m: int
+    front: np.ndarray, inputs: Inputs, square: Index, positions: np.ndarray, size: int, m: int
 ) -> None:
     """Add a packed matrix, given the position in this front of each of the sweep's knots."""
     first, n_knots = inputs.spans[square, 0], inputs.spans[square, 1] - inputs.spans[square, 0]
@@ -202,7 +202,7 @@ def climb(
     U'[W, v] = [B, r], and the boundary rows become [C - W'W, s - W'v]. A draw is the mean given
     data and a prior mean that have both been jolted by their own noise.
     """
-    m, info, positions = draws.count, np.zeros(1, np.int32), np.empty(len(keys), np.int64)
+    m, info, positions = draws.size, np.zeros(1, np.int32), np.empty(len(keys), np.int64)
     for node in range(len(cuts.parent) - 1, -1, -1):
         first, e, square = fronts.starts[node], fronts.n_own[node], cuts.square[node]
         size = fronts.starts[node + 1] - first
@@ -243,7 +243,7 @@ def climb(
 
 
 @simd_kernel
-def pack(front: np.ndarray, stride: int, first: int, size: int, stop: int) -> np.ndarray:
+def pack(front: np.ndarray, stride: int, first: Index, size: int, stop: int) -> np.ndarray:
     """Return a front's rows from `first` to `size`, each from its diagonal to column `stop`."""
     rows = size - first
     packed, at = np.empty(rows * (stop - first) - rows * (rows - 1) // 2), 0

@@ -71,7 +71,8 @@ class Levels:
 
     def codes(self, squares: np.ndarray, rank: int) -> np.ndarray:
         """Return the first Morton code of `Points` inside each square."""
-        return morton_codes(*np.ascontiguousarray(squares), self.level_of(rank))
+        column, row = np.ascontiguousarray(squares)
+        return morton_codes(column, row, self.level_of(rank))
 
     def shift(self, rank: int) -> int:
         """Return how many low bits of a Morton code vary within a square."""

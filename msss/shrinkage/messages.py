@@ -62,7 +62,7 @@ class Neighbourhood:
         patches: Sequence[Points],
     ) -> None:
         self._levels, self._variances, self._draws = levels, variances, draws
-        self._name, self._patches = name and (name, draws.count, draws.seed), patches
+        self._name, self._patches = name and (name, draws.size, draws.seed), patches
 
     def leaves(self, squares: np.ndarray, rank: int) -> Leaves:
         """Return the points of some (2, m) squares, which are in Morton order."""

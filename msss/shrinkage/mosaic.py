@@ -7,7 +7,7 @@ import numpy as np
 
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK, knot_keys, split_keys
 from msss.runtime import parallel
-from msss.runtime.compiled import kernel
+from msss.runtime.compiled import Index, kernel
 
 CHUNK_BITS = 5
 SIDE = 1 << CHUNK_BITS
@@ -87,7 +87,7 @@ def chunks_around(keys: np.ndarray, last: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def find_chunk(chunks: np.ndarray, key: np.int64) -> int:
+def find_chunk(chunks: np.ndarray, key: Index) -> int:
     """Return the number of the chunk that holds a cell, or -1."""
     column, row = (key & INDEX_MASK) >> CHUNK_BITS, (key >> INDEX_BITS & INDEX_MASK) >> CHUNK_BITS
     wanted = key >> 2 * INDEX_BITS << 2 * INDEX_BITS | row << INDEX_BITS | column
@@ -112,7 +112,7 @@ def _positions(chunks: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def value_at(chunks: np.ndarray, values: np.ndarray, elsewhere: np.ndarray, key: np.int64) -> float:
+def value_at(chunks: np.ndarray, values: np.ndarray, elsewhere: np.ndarray, key: Index) -> float:
     """Return one cell's value in the arrays of a `Mosaic`."""
     chunk = find_chunk(chunks, key)
     if chunk < 0:

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from msss.runtime.compiled import kernel
+from msss.runtime.compiled import Index, kernel
 
 _BITS = 16
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Draws(NamedTuple):
-    """What a sweep solves for: `count` joint draws, or with no `quantiles` the mean."""
+    """What a sweep solves for: `size` joint draws, or with no `quantiles` the mean."""
 
-    count: int
+    size: int
     seed: int
     quantiles: np.ndarray
 
@@ -43,13 +43,13 @@ def _mix(state: np.uint64) -> np.uint64:
 
 @kernel
 def add_normals(
-    draws: Draws, key: np.int64, number: np.int64, sd: float, out: np.ndarray, at: np.int64
+    draws: Draws, key: Index, number: Index, sd: float, out: np.ndarray, at: np.int64
 ) -> None:
     """Add one normal number for each draw to `out`, from `at` on. The first two name the owner."""
     if len(draws.quantiles):
         state = _mix(_mix(_mix(np.uint64(draws.seed)) + np.uint64(key)) + np.uint64(number))
         bits = state
-        for i in range(draws.count):
+        for i in range(draws.size):
             if i & 3 == 0:
                 state += _STEP
                 bits = _mix(state)

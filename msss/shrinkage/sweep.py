@@ -178,7 +178,7 @@ class Sweep:
         self.prior = np.concatenate([variances.knots.at(keys), variances.fixed])
         stays = self.keys < (-levels.n_fixed if kept is None else kept << 2 * INDEX_BITS)
         self._fronts = dissection.list_fronts(cuts, pairs, stays, levels.n_fixed)
-        self._offsets, self._length = fronts.allot(cuts, self._fronts, draws.count)
+        self._offsets, self._length = fronts.allot(cuts, self._fronts, draws.size)
         self._basis = fronts.Basis(discs, lattice.profile, 2 / side)
         points = table[:2], table[3:-1], table[2], table[-1]
         self._inputs = fronts.Inputs(n_leaves, *points, spans, knots, matrices)
@@ -186,7 +186,7 @@ class Sweep:
     def message(self, square: Square) -> Message:
         """Return what is left on the `kept` variables."""
         work, e, size = self._climbed(), int(self._fronts.n_own[0]), int(self._fronts.starts[1])
-        stride, members = size + self._draws.count, self._fronts.members[e:size]
+        stride, members = size + self._draws.size, self._fronts.members[e:size]
         box = np.concatenate([self._boxes[:, :2].min(axis=0), self._boxes[:, 2:].max(axis=0)])
         matrix = fronts.pack(work[self._offsets[0, 0] :], stride, e, size, stride)
         return Message(square, box, self.keys[members[: -self._levels.n_fixed]], matrix)
@@ -221,7 +221,7 @@ class Sweep:
         places, n = np.ascontiguousarray(places), places.shape[1]
         tips = dissection.tips_at(self._cuts, places)
         order, edges = dissection.group(tips, len(self._cuts.parent))
-        found, out = np.empty((2, *((2, n) if with_variance else (n, self._draws.count))))
+        found, out = np.empty((2, *((2, n) if with_variance else (n, self._draws.size))))
         plan = self._cuts, self._fronts, self._offsets, self._basis
         points = places.take(order, axis=1), columns.take(order, axis=1), edges
         fronts.descend(self._climbed(), *plan, *points, with_variance, of_variables, found)

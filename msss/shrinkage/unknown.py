@@ -28,7 +28,7 @@ def add_unknown(
     lattice has no edge: a knot beyond its level's grid has the variance of the nearest one on it.
     """
     reach_x, reach_y = reach
-    room, m = (2 * reach_x + 1) * (2 * reach_y + 1), draws.count
+    room, m = (2 * reach_x + 1) * (2 * reach_y + 1), draws.size
     centres, values, sizes = np.empty((2, room)), np.empty(room), np.empty(room * m)
     for level in range(len(shapes)):
         last_i, last_j = shapes[level, 0] + 2 * reach_x - 1, shapes[level, 1] + 2 * reach_y - 1

@@ -34,7 +34,7 @@ def first_levels(layout: Layout) -> np.ndarray:
     for rank, squares in enumerate(layout.squares):
         if 0 <= levels.level_of(rank) < levels.count:
             counts[levels.level_of(rank)] = squares.shape[1]
-    idle = max(np.count_nonzero(counts <= 2 ** (levels.lattice.n_dims + 1)) - 1, 0)
+    idle = max(int(np.sum(counts <= 2 ** (levels.lattice.n_dims + 1))) - 1, 0)
     return _FIRST_KNOT * 0.5 ** (np.arange(levels.count) - idle).clip(0)
 
 
