@@ -31,7 +31,7 @@ def scratch(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
 
 
 class _Tile(NamedTuple):
-    index: np.ndarray
+    members: np.ndarray
     sites: Sites
     weight: np.ndarray
 
@@ -130,13 +130,13 @@ def window_background(values: Any, days: np.ndarray, sites: Sites) -> Background
     kinds = precise, np.float32, precise, np.float32, np.float32
     out = Background(*(scratch((len(days), len(sites)), kind) for kind in kinds))
     tiles = _tiles(sites, np.flatnonzero(recorded)) if recorded.any() else ()
-    jobs = ((np.array([date[tile.index] for date in values]), days, tile) for tile in tiles)
+    jobs = ((np.array([date[tile.members] for date in values]), days, tile) for tile in tiles)
     for tile, solved in _in_tasks(_solve_tile, jobs):
         for whole, part in zip(out, solved, strict=True):
-            if len(tile.index) == len(sites):
+            if len(tile.members) == len(sites):
                 whole += part * tile.weight
             else:
-                whole[:, tile.index] += part * tile.weight
+                whole[:, tile.members] += part * tile.weight
     for whole in out:
         whole[:, ~recorded] = np.nan
     if recorded.sum() > TILE**2 and max(sites.shape) > TILE:

@@ -22,8 +22,7 @@ _CELLS = ir.VectorType(ir.FloatType(), LANES)
 _LEAST_PIVOT = np.float32(1e-6)
 
 
-@intrinsic
-def _dot(_: Any, work: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
+def _typed_dot(_: Any, work: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
     """Set `out` to the sum of products of `count` rows of `work`, from rows `left` and `right`.
 
     numba would keep the running sums in memory, which is three times slower.
@@ -49,6 +48,9 @@ def _dot(_: Any, work: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(work, *[types.int64] * 3, out), generate
+
+
+_dot: Any = intrinsic(_typed_dot)
 
 
 @simd_kernel

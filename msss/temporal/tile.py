@@ -149,7 +149,7 @@ def tile_background(values: np.ndarray, days: np.ndarray, sites: Sites) -> Backg
     y = np.ascontiguousarray(((values - centre) / unit).T, np.float32)
     seen = np.isfinite(y).astype(np.float32)
     y[seen == 0] = 0
-    informed, pyramid = seen.any(0), Pyramid(sites)
+    informed, pyramid = np.asarray(seen.any(0)), Pyramid(sites)
     mean = np.repeat(_lasting(pyramid, y, seen), len(days), 1)
     rest = pyramid.fill(y - mean, seen)
     bands: list[_Band] = []
@@ -166,7 +166,8 @@ def tile_background(values: np.ndarray, days: np.ndarray, sites: Sites) -> Backg
         by_site = _site_factors(pyramid, residual**2 / variance, seen)
         variance *= by_site
         scale = rest_scale(variance)
-        offset = residual.sum(0) / (seen.sum(0) + 1)
+        # A few values shift the whole date only if its level is what was in doubt.
+        offset = residual.sum(0) / (seen.sum(0) + variance.mean(0) / bands[-1].variance.mean(0))
         rest = offset + scale * pyramid.fill((residual - offset) / scale, seen)
     by_date = _date_factors(residual**2 / variance, seen)
     left, link = _fill_errors(pyramid, bands)

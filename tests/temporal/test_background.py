@@ -39,7 +39,7 @@ def test_empty_and_nearly_empty_dates_beat_a_line_in_time():
     for date in (6, 13):
         line = (truth[date - 1] + truth[date + 1]) / 2
         assert rms(result.fill[date] - truth[date]) < 1.02 * rms(line - truth[date])
-        assert covered(result, truth, date) > 0.85
+        assert covered(result, truth, date) > 0.9
 
 
 @pytest.mark.parametrize(("period", "step"), [(1, 1 / 8), (365.2422, 45.6)])
