@@ -22,9 +22,9 @@ _MOST_BYTES_IN_MEMORY = 1 << 28
 _MOST_TASKS_AT_ONCE = 8
 
 
-def scratch(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """Return zeros, which lie in a temporary file if they are many."""
-    if np.prod(shape) * np.dtype(dtype).itemsize <= _MOST_BYTES_IN_MEMORY:
+def scratch(shape: tuple[int, ...], dtype: Any = np.float32, alike: int = 1) -> np.ndarray:
+    """Return zeros, which lie in a temporary file if `alike` such arrays would be large."""
+    if alike * np.prod(shape) * np.dtype(dtype).itemsize <= _MOST_BYTES_IN_MEMORY:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
@@ -89,8 +89,10 @@ def _opaque(argument: Any) -> Any:
     return dask.delayed(argument, traverse=False)
 
 
-def _solve_tile(values: np.ndarray, days: np.ndarray, tile: _Tile) -> tuple[_Tile, Background]:
-    return tile, tile_background(values, days, tile.sites)
+def _solve_tile(
+    tile: _Tile, days: np.ndarray, values: np.ndarray, weights: np.ndarray | None
+) -> tuple[_Tile, Background]:
+    return tile, tile_background(values, days, tile.sites, weights)
 
 
 def _join_tiles(
@@ -111,7 +113,7 @@ def _join_tiles(
         out.fill[date, recorded] += shift * np.isnan(values[date][recorded])
 
 
-def window_background(values: Any, days: np.ndarray, sites: Sites) -> Background:
+def window_background(values: Any, days: np.ndarray, sites: Sites, weights: Any = None) -> Background:
     """Return the backgrounds of a few dozen dates, each from all the others.
 
     Parameters
@@ -122,15 +124,21 @@ def window_background(values: Any, days: np.ndarray, sites: Sites) -> Background
     days : ndarray
         Strictly rising times, in days.
     sites : Sites
+    weights : array like `values`, optional
+        From 0 to 1: below 1 for a value that is less precise than most.
     """
     recorded = np.zeros(len(sites), bool)
     for date in values:
         recorded |= np.isfinite(date)
     precise = np.result_type(values[0].dtype, np.float32)
-    kinds = precise, np.float32, precise, np.float32, np.float32
-    out = Background(*(scratch((len(days), len(sites)), kind) for kind in kinds))
+    kinds = precise, np.float32, precise, np.float32, np.float32, np.float32
+    out = Background(*(scratch((len(days), len(sites)), kind, len(kinds)) for kind in kinds))
     tiles = _tiles(sites, np.flatnonzero(recorded)) if recorded.any() else ()
-    jobs = ((np.array([date[tile.members] for date in values]), days, tile) for tile in tiles)
+
+    def on(tile: _Tile, rows: Any) -> np.ndarray | None:
+        return None if rows is None else np.array([date[tile.members] for date in rows])
+
+    jobs = ((tile, days, on(tile, values), on(tile, weights)) for tile in tiles)
     for tile, solved in _in_tasks(_solve_tile, jobs):
         for whole, part in zip(out, solved, strict=True):
             if len(tile.members) == len(sites):

@@ -75,16 +75,26 @@ class Coarsening:
     def __init__(self, fine: Sites, mass: np.ndarray, factor: int = 2) -> None:
         shape = -(-fine.shape[0] // factor), -(-fine.shape[1] // factor)
         cells, weights = fine.corners(shape)
-        held = weights * mass[:, None]
-        totals = np.bincount(cells.ravel(), held.ravel(), shape[0] * shape[1])
-        touched = totals > 1e-30
-        columns = (np.cumsum(touched, dtype=np.int32) - 1).clip(0)[cells.ravel()]
-        starts, size = np.arange(0, cells.size + 1, 4, dtype=np.int32), (len(fine), touched.sum())
-        shares = (held.ravel() / totals[touched][columns]).astype(np.float32)
+        held = weights * mass[:, None].clip(1e-12)
+        # A corner of no weight is moved to one that has some, so that no coarse cell is empty.
+        cells = np.where(weights > 1e-6, cells, cells[np.arange(len(fine)), weights.argmax(1), None])
+        touched, columns = _distinct(cells.ravel(), shape[0] * shape[1])
+        totals = np.bincount(columns, held.ravel())
+        starts, size = np.arange(0, cells.size + 1, 4, dtype=np.int32), (len(fine), len(touched))
+        shares = (held.ravel() / totals[columns]).astype(np.float32)
         self.up = sparse.csr_array((weights.ravel(), columns, starts), size)
         self.down = sparse.csr_array((shares, columns, starts), size).T
-        self.mass = (totals[touched] / factor**2).astype(np.float32)
-        self.sites = Sites.of_mask(touched.reshape(shape), fine.wraps)
+        self.mass = (totals / factor**2).astype(np.float32)
+        self.sites = Sites(np.stack(np.divmod(touched, shape[1]), 1) + 0.5, shape, fine.wraps)
+
+
+def _distinct(cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return `np.unique` and its inverse, without a sort unless the lattice is mostly empty."""
+    if size > 4 * len(cells):
+        return np.unique(cells, return_inverse=True)
+    touched = np.zeros(size, bool)
+    touched[cells] = True
+    return np.flatnonzero(touched), (np.cumsum(touched, dtype=np.int32) - 1)[cells]
 
 
 class Pyramid:

@@ -19,8 +19,9 @@ _FIRST_DOUBT, _DOUBT = 0.15, 0.6
 # Pseudo-counts that hold a date's variance to the window's, and a site's to its date's.
 _DATE_PRIOR, _SITE_PRIOR = 30, 10
 _LARGEST_SURPRISE = 100
-# Cells along the side of a region that has a covariance of its own.
-_REGION = 40
+# Cells along the side of a region that has a covariance of its own, and the fewest
+# sites that regions hold on average.
+_REGION, _LEAST_A_REGION = 40, 200
 # How fast a band's variance falls with the seen share of its cell.
 _SETTLING = 4
 
@@ -47,6 +48,7 @@ class Background(NamedTuple):
     fill: np.ndarray
     fill_variance: np.ndarray
     link: np.ndarray
+    excess: np.ndarray
 
 
 class _Band:
@@ -98,12 +100,12 @@ class _Band:
 
 
 def _regions(sites: Sites) -> list[np.ndarray]:
-    """Return the sites in each of some equal boxes, or nothing where there would be but one."""
+    """Return the sites in each of some equal boxes, or nothing if they are one or too sparse."""
     counts = np.maximum(np.round(np.divide(sites.shape, _REGION)), 1)
     box = (sites.position * counts // sites.shape) @ (counts[1], 1)
     order = np.argsort(box, kind="stable")
     cuts = np.flatnonzero(np.diff(box[order])) + 1
-    return np.split(order, cuts) if len(cuts) else []
+    return np.split(order, cuts) if 0 < len(cuts) < len(sites) / _LEAST_A_REGION else []
 
 
 def _lasting(pyramid: Pyramid, y: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -142,13 +144,17 @@ def _fill_errors(pyramid: Pyramid, bands: list[_Band]) -> tuple[np.ndarray, np.n
     return variance, pyramid.join(shared) / np.maximum(spread * np.roll(spread, 1, 1), 1e-30)
 
 
-def tile_background(values: np.ndarray, days: np.ndarray, sites: Sites) -> Background:
+def tile_background(
+    values: np.ndarray, days: np.ndarray, sites: Sites, weights: np.ndarray | None = None
+) -> Background:
     """Return the backgrounds of (dates, sites) values with NaN gaps. Each site has some value."""
     centre, unit = np.nanmean(values, dtype=float), np.nanstd(values, dtype=float)
     unit = unit or 1e-9 * (abs(centre) or 1.0)
     y = np.ascontiguousarray(((values - centre) / unit).T, np.float32)
     seen = np.isfinite(y).astype(np.float32)
     y[seen == 0] = 0
+    if weights is not None:
+        seen *= weights.T.clip(1e-6, 1)
     informed, pyramid = np.asarray(seen.any(0)), Pyramid(sites)
     mean = np.repeat(_lasting(pyramid, y, seen), len(days), 1)
     rest = pyramid.fill(y - mean, seen)
@@ -162,14 +168,15 @@ def tile_background(values: np.ndarray, days: np.ndarray, sites: Sites) -> Backg
             bands[level].update(*parts, last=turn == _ROUNDS - 1)
         mean = pyramid.join([band.mean for band in bands])
         variance = pyramid.join([band.variance for band in bands])
-        residual = (y - mean) * seen
-        by_site = _site_factors(pyramid, residual**2 / variance, seen)
+        residual = y - mean
+        by_site = _site_factors(pyramid, seen * residual**2 / variance, seen)
         variance *= by_site
         scale = rest_scale(variance)
         # A few values shift the whole date only if its level is what was in doubt.
-        offset = residual.sum(0) / (seen.sum(0) + variance.mean(0) / bands[-1].variance.mean(0))
+        doubt = variance.mean(0) / bands[-1].variance.mean(0)
+        offset = (residual * seen).sum(0) / (seen.sum(0) + doubt)
         rest = offset + scale * pyramid.fill((residual - offset) / scale, seen)
-    by_date = _date_factors(residual**2 / variance, seen)
+    by_date = _date_factors(seen * residual**2 / variance, seen)
     left, link = _fill_errors(pyramid, bands)
     # A date that is quiet where it is seen may still hide a change that no date saw.
     left *= by_site * np.maximum(by_date, (1 + by_date) / 2)
@@ -179,6 +186,7 @@ def tile_background(values: np.ndarray, days: np.ndarray, sites: Sites) -> Backg
         ((mean + rest) * unit + centre).T,
         (left * unit**2).T,
         link.T,
+        ((variance - pyramid.fill(variance - variance.mean(0), seen) - variance.mean(0)).clip(0) * np.maximum(by_date, (1 + by_date) / 2) * unit**2).T,
     )
 
 
