@@ -113,7 +113,9 @@ def _join_tiles(
         out.fill[date, recorded] += shift * np.isnan(values[date][recorded])
 
 
-def window_background(values: Any, days: np.ndarray, sites: Sites, weights: Any = None) -> Background:
+def window_background(
+    values: Any, days: np.ndarray, sites: Sites, weights: Any = None
+) -> Background:
     """Return the backgrounds of a few dozen dates, each from all the others.
 
     Parameters

@@ -77,7 +77,9 @@ class Coarsening:
         cells, weights = fine.corners(shape)
         held = weights * mass[:, None].clip(1e-12)
         # A corner of no weight is moved to one that has some, so that no coarse cell is empty.
-        cells = np.where(weights > 1e-6, cells, cells[np.arange(len(fine)), weights.argmax(1), None])
+        cells = np.where(
+            weights > 1e-6, cells, cells[np.arange(len(fine)), weights.argmax(1), None]
+        )
         touched, columns = _distinct(cells.ravel(), shape[0] * shape[1])
         totals = np.bincount(columns, held.ravel())
         starts, size = np.arange(0, cells.size + 1, 4, dtype=np.int32), (len(fine), len(touched))

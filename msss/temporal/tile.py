@@ -41,6 +41,9 @@ class Background(NamedTuple):
         A quick prediction that uses the date's own values too, and equals them where there are any.
     link : ndarray
         The correlation of the fill's error with its error on the date before.
+    excess : ndarray
+        How far `variance` exceeds that of the date's nearest values, as where a place was cloudy
+        all week. The date's own residuals cannot reveal this part.
     """
 
     mean: np.ndarray
@@ -179,14 +182,15 @@ def tile_background(
     by_date = _date_factors(seen * residual**2 / variance, seen)
     left, link = _fill_errors(pyramid, bands)
     # A date that is quiet where it is seen may still hide a change that no date saw.
-    left *= by_site * np.maximum(by_date, (1 + by_date) / 2)
+    in_gaps = np.maximum(by_date, (1 + by_date) / 2) * np.float32(unit**2)
+    above_mean = variance - variance.mean(0)
     return Background(
         (mean * unit + centre).T,
-        (variance * by_date * unit**2).T,
+        (variance * by_date * np.float32(unit**2)).T,
         ((mean + rest) * unit + centre).T,
-        (left * unit**2).T,
+        (left * by_site * in_gaps).T,
         link.T,
-        ((variance - pyramid.fill(variance - variance.mean(0), seen) - variance.mean(0)).clip(0) * np.maximum(by_date, (1 + by_date) / 2) * unit**2).T,
+        ((above_mean - pyramid.fill(above_mean, seen)).clip(0) * in_gaps).T,
     )
 
 
