@@ -10,6 +10,8 @@ import numpy as np
 from sklearn.base import clone
 
 from msss.io.dates import Date, Observations, natural_bounds
+from msss.mapping.across_dates import AcrossDates
+from msss.mapping.borrowed import BorrowedSurface
 from msss.mapping.design import Columns, Design
 from msss.mapping.shelf import Shelf, settled
 from msss.mapping.surface import Surface
@@ -68,7 +70,10 @@ class DateFits(Protocol):
     failures: dict[str, str]
     reused: set[str]
 
-    def at(self, time: str) -> Surface | None:
+    def expect(self, times: Sequence[str]) -> None:
+        """Take note of the times that `at` will be asked for."""
+
+    def at(self, time: str) -> Surface | BorrowedSurface | None:
         """Return the fit at a time, which can be sent to a task, or None if nothing is known."""
 
     def draws(
@@ -119,6 +124,9 @@ class EachDateAlone:
             fits.reused.update([date.time] * is_old)
         return fits
 
+    def expect(self, times: Sequence[str]) -> None:
+        """Do nothing: no time is worked out from others."""
+
     def at(self, time: str) -> Surface | None:
         """Return the fit of a date. Nothing is known between dates."""
         latest = self._latest
@@ -152,11 +160,17 @@ class EachDateAlone:
         return self.shelf.get(self.summaries[time]["key"])
 
 
-KINDS: dict[str, type[DateFits]] = {EachDateAlone.kind: EachDateAlone}
+KINDS: dict[str, type[DateFits]] = {
+    EachDateAlone.kind: EachDateAlone,
+    AcrossDates.kind: AcrossDates,
+}
 
 
-def fit_dates(dates: Sequence[Date], recipe: Recipe, shelf: Shelf) -> DateFits:
-    """Fit some dates in the way that the recipe asks for."""
+def fit_dates(dates: Sequence[Date], recipe: Recipe, shelf: Shelf, calendar: str) -> DateFits:
+    """Fit some dates in the way that the recipe asks for. The published model never borrows."""
+    borrows = recipe.across_time and recipe.model.unselected == "shrink"
+    if borrows and sum(not date.error for date in dates) > 1:
+        return AcrossDates.fit(dates, recipe, shelf, calendar)
     return EachDateAlone.fit(dates, recipe, shelf)
 
 

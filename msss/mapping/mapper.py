@@ -133,7 +133,7 @@ class Mapper:
         names = [item.name for item in inputs.covariates]
         design = Design(names, inputs.satellites, zenith_rule(self.view_zenith))
         recipe = Recipe(self._estimator(seed), design, bool(self.across_time), inputs.is_series)
-        fits = fit_dates(inputs.dates, recipe, shelf or Shelf())
+        fits = fit_dates(inputs.dates, recipe, shelf or Shelf(), inputs.timeline.calendar)
         timeline = inputs.timeline
         shown_times = dict(zip(timeline.times, spoken(timeline.times), strict=True))
         failures = {
@@ -281,6 +281,7 @@ class Mapper:
     def moments(self, target: Target, time: Any = None) -> list[Moment]:
         """Return the times at which to predict a target."""
         moments = moments_of(target, self.timeline_, self.inputs_, time)
+        self.fits_.expect([moment.time for moment in moments])
         known = (
             moment.time in self.fits_.summaries or self.fits_.at(moment.time) for moment in moments
         )

@@ -27,9 +27,11 @@ class Surface:
     design: Design
 
     @classmethod
-    def fit(cls, model: MSSS, obs: Observations, design: Design) -> "Surface":
-        """Fit `model` to some observations, in the plane that suits them."""
-        projection, names = obs.footprint.projection, [*obs.columns]
+    def fit(
+        cls, model: MSSS, obs: Observations, design: Design, like: "Surface | None" = None
+    ) -> "Surface":
+        """Fit `model` to some observations, in their own plane or in that of a similar fit."""
+        projection, names = (like.extent if like else obs.footprint).projection, [*obs.columns]
         chunks = Chunks.of(*obs.columns.values())
         X = chunks.array(partial(_named, projection, design, names), float, 2 + len(design.names))
         model.fit(X, obs.columns["value"], obs.weights, covariate_names=design.names)

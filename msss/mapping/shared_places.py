@@ -1,0 +1,221 @@
+"""The places at which the dates of a window are compared.
+
+Pixels of fixed grids and stations come back date after date, and each keeps its own record. Swaths
+and drifting points do not, and are binned into cells.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from msss.geo import Projection
+from msss.geo.footprint import Extent, Footprint
+from msss.geo.projections import NOWHERE, fitting_projection
+from msss.model.stored import Record
+from msss.temporal import Sites
+
+Places = tuple[np.ndarray, np.ndarray]
+
+_SAMPLED = 4000
+_NEIGHBOURS = 6
+# A site stands for places this near, as a share of the way to its third neighbour.
+_PIXEL_REACH, _STATION_REACH = 0.75, 0.01
+_REMEMBERED_PLACES = 2_000_000
+
+
+class Stencil(NamedTuple):
+    """How to get from sites to some places, and which of those have a record.
+
+    `linear` reproduces a slope; `positive` has no weight below zero, and suits variances.
+    """
+
+    linear: Any
+    positive: Any
+    recorded: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class SharedPlaces:
+    """Sites, sorted by `keys` (lat + i lon), in a plane where they are about `spacing` apart."""
+
+    keys: np.ndarray
+    projection: Projection
+    spacing: float
+    is_binned: bool
+    covers_area: bool
+    _stencils: dict[bytes, Stencil] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, dates: Sequence[Places], is_gridded: bool, on_earth: bool) -> "SharedPlaces":
+        """Return the sites of some dates' places."""
+        thinned = np.hstack([np.array(own)[:, :: len(own[0]) // _SAMPLED + 1] for own in dates])
+        projection = fitting_projection(*thinned) if on_earth else Projection(NOWHERE)
+        is_binned = not _come_back(dates)
+        places = cls(np.empty(0, complex), projection, 1.0, is_binned, is_gridded or is_binned)
+        if is_binned:
+            fullest = np.unique(_keys(*max(dates, key=lambda own: len(own[0]))))
+            places = replace(places, spacing=places._spacing_of(fullest))
+        keys = places.keys
+        for own in dates:
+            wanted = places._snapped(*own)
+            if (new := wanted[_find(keys, wanted) < 0]).size:
+                keys = np.union1d(keys, new)
+        return replace(
+            places, keys=keys, spacing=places.spacing if is_binned else places._spacing_of(keys)
+        )
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __reduce__(self) -> tuple:
+        return self.from_record, (self.to_record(),)
+
+    @property
+    def places(self) -> Places:
+        """The sites' longitudes and latitudes."""
+        return self.keys.imag.copy(), self.keys.real.copy()
+
+    @cached_property
+    def sites(self) -> Sites:
+        """The sites on their lattice."""
+        return self.on_lattice(*self.places)
+
+    @property
+    def extent(self) -> Extent:
+        """Where the sites lie."""
+        return Footprint(*self.places, len(self), self.projection.crs != NOWHERE).extent
+
+    def on_lattice(self, lon: np.ndarray, lat: np.ndarray) -> Sites:
+        """Return any places on the sites' lattice."""
+        low, cell, shape = self._lattice
+        position = (self._plane(lon, lat) - low) / cell
+        if wraps := self.projection.is_geographic:
+            position[:, 1] = position[:, 1] % shape[1] % shape[1]  # twice, as -1e-17 % n is n
+        return Sites(position, shape, wraps)
+
+    def index(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """Return the site that each observation belongs to, or -1."""
+        return _find(self.keys, self._snapped(lon, lat))
+
+    def stencil(self, lon: np.ndarray, lat: np.ndarray) -> Stencil:
+        """Return the interpolation to some places, which is exact at the sites."""
+        keys = _keys(lon, lat)
+        name = hashlib.sha1(keys.view(np.uint8), usedforsecurity=False).digest()
+        if name in self._stencils:
+            return self._stencils[name]
+        own = _find(self.keys, keys)
+        if (own >= 0).all():
+            picks = sparse.csr_array(
+                (np.ones(len(own)), own, np.arange(len(own) + 1)), (len(own), len(self))
+            )
+            return Stencil(picks, picks, own >= 0)
+        stencil = self._between(lon, lat, own)
+        # Every date is mapped on the same places, so their search is worth keeping.
+        if sum(len(old.recorded) for old in [*self._stencils.values()]) < _REMEMBERED_PLACES:
+            self._stencils[name] = stencil
+        return stencil
+
+    def to_record(self) -> Record:
+        """Return the sites as plain values."""
+        flags = {"is_binned": self.is_binned, "covers_area": self.covers_area}
+        places = dict(zip(("lon", "lat"), self.places, strict=True))
+        return places | flags | self.projection.to_record() | {"spacing": self.spacing}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "SharedPlaces":
+        """Return the sites of `to_record`."""
+        keys, projection = _keys(record["lon"], record["lat"]), Projection.from_record(record)
+        return cls(keys, projection, record["spacing"], record["is_binned"], record["covers_area"])
+
+    def _between(self, lon: np.ndarray, lat: np.ndarray, own: np.ndarray) -> Stencil:
+        """Fit a plane to the nearest sites, with weights that fall to zero at the next one."""
+        off, count = np.flatnonzero(own < 0), min(_NEIGHBOURS, len(self))
+        target = self.on_lattice(lon[off], lat[off])
+        distance, near = self._tree.query(target.position, range(1, count + 2))
+        distance, beyond, near = distance[:, :-1], distance[:, -1:], near[:, :-1]
+        positive = (1 / distance.clip(1e-9) - 1 / (beyond * 1.001 + 1e-6)) ** 2
+        positive /= positive.sum(1, keepdims=True)
+        offsets = self.sites.position[near] - target.position[:, None]
+        if target.wraps:
+            offsets[..., 1] = (offsets[..., 1] + target.shape[1] / 2) % target.shape[
+                1
+            ] - target.shape[1] / 2
+        centre = np.einsum("nk,nka->na", positive, offsets)
+        offsets -= centre[:, None]
+        scatter = np.einsum("nk,nka,nkb->nab", positive, offsets, offsets)
+        scatter += (1e-9 + 0.05 * np.trace(scatter, axis1=1, axis2=2))[:, None, None] * np.eye(2)
+        tilt = np.einsum("nka,na->nk", offsets, np.linalg.solve(scatter, centre[..., None])[..., 0])
+        nearest, which = np.unique(near[:, 0], return_inverse=True)
+        third = self._tree.query(self.sites.position[nearest], [min(4, len(self))])[0][which, 0]
+        recorded = own >= 0
+        # A lone pixel's neighbours may be far, but it is no larger for that.
+        reach = _PIXEL_REACH * third.clip(max=3) if self.covers_area else _STATION_REACH
+        recorded[off] = distance[:, 0] <= reach
+        rows = np.concatenate([np.flatnonzero(own >= 0), np.repeat(off, count)])
+        columns, ones = np.concatenate([own[own >= 0], near.ravel()]), np.ones(len(own) - len(off))
+        linear, plain = (
+            sparse.csr_array((np.append(ones, weights), (rows, columns)), (len(own), len(self)))
+            for weights in (positive * (1 - tilt.clip(-4, 4)), positive)
+        )
+        return Stencil(sparse.diags_array(1 / linear.sum(1)) @ linear, plain, recorded)
+
+    def _plane(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        # A place with no image is as far away as can be.
+        return np.nan_to_num(np.column_stack(self.projection.forward(lon, lat)[::-1]), nan=1e9)
+
+    def _snapped(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        if not self.is_binned:
+            return _keys(lon, lat)
+        y, x = (np.floor(self._plane(lon, lat) / self.spacing).T + 0.5) * self.spacing
+        centres = _keys(*self.projection.inverse(x, y))
+        return np.where(np.isnan(centres), _keys(lon, lat), centres)
+
+    def _spacing_of(self, keys: np.ndarray) -> float:
+        points, rank = self._plane(keys.imag, keys.real), min(12, len(keys) - 1)
+        tree = KDTree(points, balanced_tree=False, compact_nodes=False)
+        reach = np.median(tree.query(points[:: len(keys) // _SAMPLED + 1], [rank + 1])[0])
+        return float(reach * np.sqrt(np.pi / max(rank, 1))) or 1.0
+
+    @cached_property
+    def _lattice(self) -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
+        points, cell = self._plane(*self.places), np.full(2, self.spacing)
+        low = points.min(0) - cell / 2
+        shape = np.ceil((points.max(0) - low) / cell + 0.25).astype(int)
+        if self.projection.is_geographic:
+            shape[1] = np.ceil(360 / self.spacing)
+            cell[1] = 360 / shape[1]
+        return low, cell, (int(shape[0]), int(shape[1]))
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        box = (0, self.sites.shape[1]) if self.sites.wraps else None
+        return KDTree(self.sites.position, boxsize=box, balanced_tree=False, compact_nodes=False)
+
+
+def _keys(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    return lat + 1j * lon
+
+
+def _find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Return where each of `wanted` is among the sorted keys, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    index = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+    return np.where(keys[index] == wanted, index, -1)
+
+
+def _come_back(dates: Sequence[Places]) -> bool:
+    """Return whether a fair share of the places are seen on more than one date."""
+    # The sample goes by the place itself, so that a place is in it on every date or on none.
+    share = _SAMPLED / max(len(lon) for lon, _ in dates)
+    keys = [
+        np.unique(_keys(lon, lat)[(lon * 7919.3 + lat * 4273.7) % 1 < share]) for lon, lat in dates
+    ]
+    _, counts = np.unique(np.concatenate(keys), return_counts=True)
+    return bool(4 * counts[counts > 1].sum() >= counts.sum())
