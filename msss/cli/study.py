@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -160,6 +161,8 @@ class Study:
     def _map(self, name: str, mapper: Mapper, staging: Path, album: figures.Album) -> dict:
         """Write a model's grid, and return its pictures."""
         config, target, timeline = self.config, self.target, mapper.timeline_
+        if mapper.fits_.kind == "across" and target.areas:  # a date is known wherever any was seen
+            target = replace(target, areas={"": target.areas[""]})
         names = [*["filled"] * config.grid.native, *metadata.MEANINGS, "depth", "distance_to_data"]
         moments = moments_of(target, timeline, mapper.inputs_)
         limit, path = config.grid.max_distance_km, folder.model_files(config)[name]["grid"]

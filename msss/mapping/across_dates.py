@@ -295,8 +295,8 @@ def _borrow(
     solved = window_background(observed, days, ground.places.sites, ground.trust(weights))
     recorded = np.isfinite(solved.mean[0])
     if not recorded.all():  # a site whose only dates have failed since the window was first solved
-        for part, value in zip(solved, Background(0, 1, 0, 1, 0, 0), strict=True):
-            part[:, ~recorded] = value * np.nanvar(observed)
+        for name, part in solved._asdict().items():
+            part[:, ~recorded] = np.nanvar(observed) if name.endswith("variance") else 0
     return [
         BorrowedSurface(
             ground, Background(*(part[row] for part in solved)), observed[row], weights[row]

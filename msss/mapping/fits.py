@@ -21,6 +21,8 @@ from msss.model.estimator import MSSS
 from msss.model.stored import Record
 from msss.model.training import MIN_POINTS
 
+DateFit = Surface | BorrowedSurface
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -73,7 +75,7 @@ class DateFits(Protocol):
     def expect(self, times: Sequence[str]) -> None:
         """Take note of the times that `at` will be asked for."""
 
-    def at(self, time: str) -> Surface | BorrowedSurface | None:
+    def at(self, time: str) -> DateFit | None:
         """Return the fit at a time, which can be sent to a task, or None if nothing is known."""
 
     def draws(

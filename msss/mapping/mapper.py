@@ -25,6 +25,7 @@ from msss.mapping.domain import Domain
 from msss.mapping.fits import DateFits, Recipe, fit_dates
 from msss.mapping.predictions import Moment, moments_of
 from msss.mapping.shelf import Shelf
+from msss.mapping.surface import Surface
 from msss.mapping.targets import Target
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
@@ -252,7 +253,7 @@ class Mapper:
         """The fitted estimator, where there is just one."""
         self._require_fit()
         first, *others = self.fits_.summaries
-        if others or (fit := self.fits_.at(first)) is None:
+        if others or not isinstance(fit := self.fits_.at(first), Surface):
             raise AttributeError(f"This mapper has a model for each of {len(others) + 1:,} dates.")
         return fit.model
 

@@ -19,9 +19,9 @@ from msss.io.recent import in_use
 from msss.io.scene import Seen
 from msss.io.timeline import Timeline, rows_by_time
 from msss.mapping.domain import Cells, Domain, is_complete, narrow
+from msss.mapping.fits import DateFit
 from msss.mapping.metadata import MEANINGS
 from msss.mapping.shelf import Shelf
-from msss.mapping.surface import Surface
 from msss.mapping.targets import Target
 from msss.mapping.tasks import reason
 from msss.model.stored import Record
@@ -94,7 +94,7 @@ def moments_of(
 class DateMap:
     """All that a task needs to give the variables `names` at one moment."""
 
-    fit: Surface | None
+    fit: DateFit | None
     cells: Cells
     names: Collection[str]
     date: Date | None

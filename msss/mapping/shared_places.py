@@ -106,7 +106,7 @@ class SharedPlaces:
     def stencil(self, lon: np.ndarray, lat: np.ndarray) -> Stencil:
         """Return the interpolation to some places, which is exact at the sites."""
         keys = _keys(lon, lat)
-        name = hashlib.sha1(keys.view(np.uint8), usedforsecurity=False).digest()
+        name = hashlib.sha1(keys.tobytes(), usedforsecurity=False).digest()
         if name in self._stencils:
             return self._stencils[name]
         own = _find(self.keys, keys)

@@ -8,7 +8,7 @@ import numpy as np
 from msss import scores
 from msss.io.dates import Date, Observations
 from msss.mapping import holdout
-from msss.mapping.surface import Surface
+from msss.mapping.fits import DateFit
 from msss.runtime.chunks import Chunks
 
 LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]
@@ -17,7 +17,7 @@ SCORES = ("mse", "mae", "crps", "interval_score", "coverage")
 _NEAREST_CLASS = -10
 
 
-def score(fit: Surface | None, split: holdout.Split, date: Date, training: Date) -> dict[str, Any]:
+def score(fit: DateFit | None, split: holdout.Split, date: Date, training: Date) -> dict[str, Any]:
     """Return the `scores`, `holdouts` and `by_distance` of a date's fit to its `training` part."""
     groups = [*_groups(fit, split, date.read(), training.read())] if fit else []
     holdouts = {}
@@ -39,7 +39,7 @@ def score(fit: Surface | None, split: holdout.Split, date: Date, training: Date)
 
 
 def _groups(
-    fit: Surface, split: holdout.Split, obs: Observations, training: Observations
+    fit: DateFit, split: holdout.Split, obs: Observations, training: Observations
 ) -> Iterator[dict[str, Any]]:
     """Score the points of each chunk, kind of hold-out and distance class as one group."""
     if training.count in (0, obs.count):
