@@ -180,7 +180,9 @@ class SharedPlaces:
         points, rank = self._plane(keys.imag, keys.real), min(12, len(keys) - 1)
         tree = KDTree(points, balanced_tree=False, compact_nodes=False)
         reach = np.median(tree.query(points[:: len(keys) // _SAMPLED + 1], [rank + 1])[0])
-        return float(reach * np.sqrt(np.pi / max(rank, 1))) or 1.0
+        spacing = float(reach * np.sqrt(np.pi / max(rank, 1))) or 1.0
+        # Stations cluster, and near ones should not share a cell.
+        return spacing if self.covers_area else spacing / 2
 
     @cached_property
     def _lattice(self) -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
