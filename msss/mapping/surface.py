@@ -34,7 +34,8 @@ class Surface:
         projection, names = (like.extent if like else obs.footprint).projection, [*obs.columns]
         chunks = Chunks.of(*obs.columns.values())
         X = chunks.array(partial(_named, projection, design, names), float, 2 + len(design.names))
-        model.fit(X, obs.columns["value"], obs.weights, covariate_names=design.names)
+        similar = like.model if like else None
+        model.fit(X, obs.columns["value"], obs.weights, covariate_names=design.names, like=similar)
         corners = np.concatenate(Chunks.of(X).gather(_corners))
         return cls(model, Extent(projection, shapely.multipoints(corners).envelope), design)
 

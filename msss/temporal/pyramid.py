@@ -143,7 +143,7 @@ class Pyramid:
         """Return a smooth fill of each column by pull and push. Weights run from 0 to 1."""
         if level == len(self.steps):
             held = self.mass[level][:, None] * weight
-            # Toward zero by the weight of a few sites, so that a lone value cannot move the whole field.
+            # Toward zero by the weight of a few sites, so a lone value cannot move the field.
             few = np.float32(8 * _FIRST_PULL * _PULL ** (level - 1) / 4**level)
             return np.broadcast_to((field * held).sum(0) / (held.sum(0) + few), field.shape)
         step = self.steps[level]
