@@ -14,7 +14,7 @@ import msss
 from msss.geo.projections import fitting_projection
 
 PROJECT = Path(__file__).parents[1]
-DATA = Path(os.environ.get("MSSS_DATA", PROJECT.parent / "shared" / "data"))
+DATA = Path(os.environ.get("MSSS_DATA", "data"))
 
 
 class Scene(NamedTuple):

@@ -13,13 +13,11 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def data_dir():
     """The folder of real data, which the repository does not hold."""
-    default = Path(__file__).parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("MSSS_DATA", default)).resolve()
+    if not os.environ.get("MSSS_DATA"):
+        pytest.skip("needs real data; set MSSS_DATA to its folder")
+    folder = Path(os.environ["MSSS_DATA"]).resolve()
     if not folder.is_dir():
-        reason = f"no real data at {folder}; set MSSS_DATA"
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        pytest.fail(f"MSSS_DATA names {folder}, which is not a folder")
     return folder
 
 

@@ -1,6 +1,9 @@
 """The `msss` command. Each command imports its work when it runs, so that --help is quick."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -82,7 +85,8 @@ def run(
     from msss.cli.config_file import load_config
 
     settings = load_config(config, overrides or ())
-    from msss.cli.run import run_config
+    with _importing():
+        from msss.cli.run import run_config
 
     _finish(run_config(settings, out))
 
@@ -150,8 +154,9 @@ def fill(
     seed: Annotated[int | None, Option(min=0, metavar="N", help="The random seed.")] = None,
 ) -> None:
     """Fill the gaps of each date on the input's own grid, with uncertainty."""
-    from msss.mapping.fill import fill_with
-    from msss.mapping.mapper import Mapper
+    with _importing():
+        from msss.mapping.fill import fill_with
+        from msss.mapping.mapper import Mapper
 
     mapper = Mapper(
         covariates=covariates or (),
@@ -209,10 +214,11 @@ def predict(
         raise InputError(
             "Say where to predict: either --at POINTS, --like GRID or --spacing-km KM."
         )
-    from msss.mapping.answers import predict
-    from msss.mapping.mapper import Mapper
-    from msss.mapping.stored import load
-    from msss.runtime.atomic import refuse_overwrite
+    with _importing():
+        from msss.mapping.answers import predict
+        from msss.mapping.mapper import Mapper
+        from msss.mapping.stored import load
+        from msss.runtime.atomic import refuse_overwrite
 
     refuse_overwrite(out, [model])
     if not isinstance(mapper := load(model), Mapper):
@@ -273,6 +279,19 @@ def reproduce(
     from msss.studies.reproduce import reproduce
 
     reproduce(study, out or Path(f"msss-{study}"), quick, seeds)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Spare the garbage collector the objects that libraries make as they load, which all stay."""
+    loaded = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > loaded:
+            gc.freeze()
+        gc.enable()
 
 
 def _keep(minimum: float | None, maximum: float | None) -> dict[str, float]:

@@ -138,8 +138,11 @@ def _box(edges: Any) -> Region:
 
 
 def _geojson(path: Path) -> Region:
+    from bs4 import UnicodeDammit
+
     try:
-        document = json.loads(path.read_bytes())
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        document = json.loads(text or "")
         features = document.get("features", [document])
         shapes = [feature.get("geometry", feature) for feature in features]
         parts = [shapely.geometry.shape(shape) for shape in shapes if shape]

@@ -15,7 +15,7 @@ from msss.io.field import Field, describe, open_steps
 from msss.io.formats import ENDINGS
 from msss.io.pixels import Locator, Tile, read_raw
 from msss.io.slices import listing
-from msss.io.sources import expand_paths
+from msss.io.sources import expand_paths, short_name
 from msss.io.timeline import Timeline, time_of
 
 VIEW_ZENITH, SATELLITE = "view_zenith", "satellite"
@@ -62,6 +62,8 @@ class Covariate:
                 f"The covariate {dict(spec)} names nothing. Give a variable or a file."
             )
         variable = str(variable or name)
+        if file and not name and re.fullmatch(r"band_?1|band_data", variable, re.IGNORECASE):
+            name = short_name(file).partition(".")[0]  # the band of dem.tif is known as dem
         return cls(name or variable.rpartition("/")[2], variable, file)
 
     @property

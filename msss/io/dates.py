@@ -92,12 +92,12 @@ class Observations:
 class Allowance:
     """The memory in which some dates may keep their observations."""
 
-    def __init__(self, size: float) -> None:
-        self._left, self._lock = size, threading.Lock()
+    def __init__(self, is_limited: bool) -> None:
+        self._left, self._lock = HELD_BYTES if is_limited else math.inf, threading.Lock()
         self._folder: Path | None = None
 
     def __reduce__(self) -> tuple:
-        return type(self), (math.inf,)  # a worker gets one date at a time
+        return type(self), (False,)  # a worker gets one date at a time
 
     def grant(self, obs: Observations) -> bool:
         """Set aside the room for some observations and their search tree, if there is any."""

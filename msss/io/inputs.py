@@ -1,6 +1,5 @@
 """Opening inputs: every setting is checked and every step is dated, and no pixel is read."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from msss.geo.projections import NOWHERE
 from msss.io import labelled
 from msss.io.cf.coordinates import NoCoordinatesError
 from msss.io.covariates import Covariate, Layer, parse_covariates
-from msss.io.dates import HELD_BYTES, Allowance, Date, Observations
+from msss.io.dates import Allowance, Date, Observations
 from msss.io.formats.arrays import as_dataset
 from msss.io.opener import OpenedInput, Opener
 from msss.io.recent import in_use
@@ -164,7 +163,7 @@ def open_inputs(
     steps = _choose_steps(sources, time)
     misfits = _misfits(sources)
     groups = _group(steps, sources, window_minutes, failures, as_one)
-    allowance = Allowance(HELD_BYTES if len(groups) > 1 else math.inf)
+    allowance = Allowance(is_limited=len(groups) > 1)
     dates = []
     for members in groups:
         date = Date(members[0].time, members[-1].time, [], {}, "", allowance, chunks=chunks)

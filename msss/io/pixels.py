@@ -32,7 +32,7 @@ def whole(grid: Grid) -> Tile:
 
 def indices(tile: Tile) -> list[np.ndarray]:
     """Return the positions that a tile covers along each dimension."""
-    return [np.arange(part.start, part.stop) if isinstance(part, slice) else part for part in tile]
+    return [np.r_[part] if isinstance(part, slice) else part for part in tile]
 
 
 def tile_size(tile: Tile) -> int:
@@ -122,7 +122,7 @@ class Locator:
         across = wrap_longitude(grid.x) if projection.is_geographic else grid.x
         spans = [_span(grid.y, y), _span(across, lon if projection.is_geographic else x)]
         window = tuple(spans[::-1] if grid.transposed else spans)
-        # A region around the projection's far pole lies outside its own outline.
+        # A region around a projection's far pole, or past its seam, lies outside its outline.
         return whole(grid) if self._spills_over(window) else window
 
     @cached_property
@@ -149,9 +149,7 @@ class Locator:
 
     def near(self, tile: Tile) -> np.ndarray:
         """Mark the pixels of a tile that lie in the window."""
-        sides = zip(indices(tile), self.window, strict=True)
-        marks = [(axis >= side.start) & (axis < side.stop) for axis, side in sides]
-        return marks[0] if len(marks) == 1 else np.logical_and.outer(*marks)
+        return _within(tile, self.window)
 
     def inside(self, tile: Tile) -> np.ndarray:
         """Mark the pixels of a tile that lie on the Earth and in the region."""
@@ -202,6 +200,11 @@ class Locator:
         return lon, lat, self.region.contains(lon, lat) if self.region else np.isfinite(lon)
 
     def _spills_over(self, window: Tile) -> bool:
+        """Tell whether the region holds pixels on a window's edge, or any of a sample beyond it."""
+        some = tuple(slice(0, size, size // 64 + 1) for size in self.grid.shape)
+        beyond = ~_within(some, window)
+        if self._work_out(some, beyond)[2].any():
+            return True
         for axis, (side, size) in enumerate(zip(window, self.grid.shape, strict=True)):
             for edge in {side.start, side.stop - 1} - {0, size - 1}:
                 line = (*window[:axis], slice(edge, edge + 1), *window[axis + 1 :])
@@ -221,6 +224,12 @@ class Locator:
         lon, lat = map(np.ravel, self.grid.lonlat())
         pixels = np.flatnonzero(np.isfinite(lon))
         return NearestPoint(lon[pixels], lat[pixels]), pixels, lon[pixels], lat[pixels]
+
+
+def _within(tile: Tile, window: Tile) -> np.ndarray:
+    sides = zip(indices(tile), window, strict=True)
+    marks = [(axis >= side.start) & (axis < side.stop) for axis, side in sides]
+    return marks[0] if len(marks) == 1 else np.logical_and.outer(*marks)
 
 
 def _span(axis: np.ndarray, positions: np.ndarray) -> slice:

@@ -122,7 +122,7 @@ def draws(
     values = np.full((total, count), np.nan)
     for rows, own in zip(positions, mapper.fits_.draws(requests, count, rng), strict=True):
         values[rows] = own
-    if target.places and target.places.catalog.is_table:
+    if target.is_table:
         return values.reshape(-1, size, count).swapaxes(0, 1).reshape(total, count)
     calendar = mapper.timeline_.calendar
     with open_output(None, target, moments, calendar, ["mean"], mapper.description_) as output:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from msss.mapping.predictions import Prediction, moments_of
 from msss.mapping.targets import Target
 from msss.model.estimator import MSSS
 from msss.runtime.atomic import refuse_overwrite
+from msss.runtime.ownership import require_disposable
 from msss.runtime.progress import shown
 
 
@@ -134,6 +136,8 @@ def fill_with(
         refuse_overwrite(
             path, [*inputs.files, *(item for item in [targets[0].origin] if isinstance(item, str))]
         )
+    if save:
+        require_disposable(Path(save))
     if out and save and os.path.realpath(out) == os.path.realpath(save):
         raise InputError(f"{out} cannot hold both the result and the model. Give two names.")
     domain, timeline = Domain.of(inputs), inputs.timeline

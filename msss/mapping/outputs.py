@@ -13,7 +13,7 @@ import pandas as pd
 from msss.errors import InputError
 from msss.io import labelled
 from msss.io.cf.mappings import find_mapping
-from msss.io.formats.tables import Table, TableCatalog, is_table_output, write_table
+from msss.io.formats.tables import Table, TableCatalog, is_table, is_table_output, write_table
 from msss.io.pixels import Tile, tile_size
 from msss.io.timeline import Timeline
 from msss.io.writer import GridWriter, write_grid
@@ -93,12 +93,13 @@ def open_output(
     """
     times = [*dict.fromkeys(moment.time for moment in moments)]
     is_stacked = moments[0].step is not None
-    is_table = bool(target.places and target.places.catalog.is_table)
     if out is not None and is_table_output(out):
-        if not is_table:
+        if not target.is_table:
             label = target.places.catalog.label if target.places else "a grid"
             raise InputError(f"Cannot write {label} as a table. End {out} in .nc or .tif.")
         out = None
+    elif out is not None and is_table(os.fspath(out)):
+        raise InputError(f"Cannot write {out}. End a table's name in .csv, .tsv or .parquet.")
     cells = tile_size(target.window) * (len(times) if is_stacked else 1)
     is_lazy = labelled.is_labelled(target.origin) and bool(target.origin.chunks) and is_stacked
     field = metadata.at_times(description, times)

@@ -132,6 +132,11 @@ class Target:
         return len(self.locator.grid.dims) == 1
 
     @property
+    def is_table(self) -> bool:
+        """Whether the places are the rows of a table."""
+        return bool(self.places and self.places.catalog.is_table)
+
+    @property
     def window(self) -> Tile:
         """The part of the locator's grid that the result holds."""
         return self.locator.tight_window if self.is_cropped else whole(self.locator.grid)

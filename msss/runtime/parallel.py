@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import dask
+import dask.local
 import dask.system
 import dask.threaded
 from threadpoolctl import ThreadpoolController
@@ -62,16 +63,24 @@ def n_workers() -> int:
     return dask.config.get("num_workers", None) or dask.system.CPU_COUNT
 
 
+def _chosen_scheduler() -> Any:
+    """Give a local scheduler as a function: left to find one, dask imports all of distributed."""
+    name = _scheduler.get()
+    if name is None and ("distributed" in sys.modules or dask.config.get("scheduler", None)):
+        return None
+    return dask.local.get_sync if name == "synchronous" else dask.threaded.get
+
+
 def compute(*collections: Any) -> tuple[Any, ...]:
     """Compute dask collections, as `dask.compute` does, honouring `serial`."""
     with one_blas_thread():
-        return dask.compute(*collections, scheduler=_scheduler.get())
+        return dask.compute(*collections, scheduler=_chosen_scheduler())
 
 
 def persist(*collections: Any) -> tuple[Any, ...]:
     """Compute dask collections and leave the results where they were made."""
     with one_blas_thread():
-        return dask.persist(*collections, scheduler=_scheduler.get())
+        return dask.persist(*collections, scheduler=_chosen_scheduler())
 
 
 def map_threads(

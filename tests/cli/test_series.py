@@ -6,12 +6,14 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from msss import InputError
+from msss import InputError, load
 from msss.cli import figures
 from msss.cli.folder import FINISHED
+from msss.io import downloads
 from msss.mapping import tasks
 from msss.mapping.fits import Recipe
 from tests.cli.runs import TREE, contents, field, places, run, wave
+from tests.io.test_sources import server  # noqa: F401
 
 
 @pytest.fixture
@@ -113,3 +115,97 @@ def test_scenes_too_large_to_share_the_memory_run_in_turn(days, undrawn, monkeyp
     monkeypatch.setattr(tasks, "BYTES_A_PIXEL", 10**12)
     assert not run(days, inputs="day*.nc").failures
     assert threads == {threading.current_thread()}
+
+
+def test_a_series_saves_a_model_that_gives_its_maps(days, undrawn):
+    run(days, inputs="day*.nc", region=[7, 45, 14, 51])
+    stacked = xr.load_dataset(days / "out" / "tree.nc")
+    again = load(days / "out" / "tree.model.nc").predict(like=days / "out" / "tree.nc")
+    np.testing.assert_allclose(again["mean"], stacked["mean"], rtol=1e-6)
+
+
+def test_a_time_picks_one_file_of_many(days, undrawn):
+    summary = run(days, inputs="day*.nc", time="2020-01-02").result
+    assert (summary["sources"], summary["time"]) == (["day2.nc"], "2020-01-02T00:00:00")
+
+
+def test_a_window_and_a_covariate_that_varies_in_time(tmp_path, undrawn):
+    data = field([1, 2, 3, 4])
+    wet = data.heat.copy(data=np.random.default_rng(0).normal(size=data.heat.shape)).rename("wet")
+    (data + wet).to_netcdf(tmp_path / "in.nc")
+    wet.to_netcdf(tmp_path / "wet.nc")
+    settings = {"inputs": "in.nc", "covariates": ["wet.nc"], "grid": "native"}
+    run(tmp_path, **settings)
+    assert abs(xr.load_dataset(tmp_path / "out" / "tree.nc")["mean"] - wet - data.heat).max() < 0.6
+    scenes = run(tmp_path, **settings, series={"window_minutes": 1440}).result["scenes"]
+    assert [scene["observations"] for scene in scenes] == [2512, 2512]
+
+
+def test_another_continent_in_the_same_folder_is_mapped_as_in_a_new_one(days, undrawn):
+    field([1, 2], west=-110).to_netcdf(days / "us.nc")
+    run(days, inputs="day*.nc")
+    for out in ("out", "new"):
+        run(days, out, inputs="us.nc")
+    xr.testing.assert_identical(
+        *(xr.load_dataset(days / out / "tree.nc") for out in ("out", "new"))
+    )
+    assert contents(days / "out").keys() == contents(days / "new").keys()
+
+
+def test_a_second_run_into_a_folder_is_refused_while_the_first_goes_on(days, undrawn):
+    refusals = []
+
+    def start_another(stage):
+        if stage == "tree: Fitting dates":
+            with pytest.raises(InputError, match="Another msss run is writing"):
+                run(days, inputs="day*.nc", keep={"min": 12})
+            refusals.append(stage)
+
+    assert run(days, listener=start_another, inputs="day*.nc").result["reused"] == 0
+    assert len(refusals) == 3
+
+
+def test_a_rerun_neither_reads_nor_predicts_large_scenes_again(days, undrawn, monkeypatch):
+    monkeypatch.setattr("msss.cli.study.WORTH_KEEPING", 0)
+    monkeypatch.setattr("msss.mapping.predictions.WORTH_KEEPING", 0)
+    first = run(days, inputs="day*.nc", holdout="both").result
+    before = xr.load_dataset(days / "out" / "tree.nc")
+    monkeypatch.delattr("msss.io.scene.Scene.read")
+    assert run(days, inputs="day*.nc", holdout="both").result["scenes"] == first["scenes"]
+    xr.testing.assert_identical(xr.load_dataset(days / "out" / "tree.nc"), before)
+
+
+@pytest.fixture
+def urls(server, tmp_path):  # noqa: F811
+    for day in range(1, 9):
+        field([day]).to_netcdf(tmp_path / "day.nc")
+        server.objects[f"{day}.nc"] = (tmp_path / "day.nc").read_bytes()
+    return [f"{server.url}/bucket/{day}.nc" for day in range(1, 9)]
+
+
+def test_a_url_that_fails_is_reported_and_no_dates_mix(tmp_path, server, urls, undrawn):  # noqa: F811
+    server.failures["1.nc"] = 99
+    outcome = run(tmp_path, inputs=urls[:2])
+    assert "503" in outcome.failures["1.nc"]
+    assert [scene["sources"] for scene in outcome.result["scenes"]] == [["2.nc"]]
+    assert xr.load_dataset(tmp_path / "out" / "tree.nc").time.dt.day == 2
+
+
+def test_a_long_series_of_urls_holds_few_downloads(tmp_path, server, urls, undrawn, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("msss.io.dates.HELD_BYTES", 0)
+    server.failures["3.nc"], held = 99, []
+
+    def count(stage=None):
+        held.append(
+            sum(
+                downloads._downloads[url].path is not None
+                for url in urls
+                if url in downloads._downloads
+            )
+        )
+
+    outcome = run(tmp_path, listener=count, inputs=urls)
+    count()
+    assert [*outcome.failures] == ["3.nc"] and len(outcome.result["scenes"]) == 7
+    assert 0 < max(held) <= 4 and held[-1] == 0
+    assert server.requests.count(("GET", "/bucket/5.nc")) == 2  # to date it, and to read it
