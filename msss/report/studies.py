@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from msss.report.style import COLOURS, MARKERS, figure
 
 
-class Fit(NamedTuple):
+class FittedCurve(NamedTuple):
     """A fitted curve, its 95% interval for a new observation, and any `MSSS.knots_`."""
 
     mean: np.ndarray
@@ -23,7 +23,7 @@ class Fit(NamedTuple):
     knots: np.ndarray | None = None
 
 
-Fits = dict[tuple[str, int], Fit]
+Fits = dict[tuple[str, int], FittedCurve]
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class Chain(NamedTuple):
     delta: np.ndarray  # one element
 
 
-class Sampler:
+class GibbsSampler:
     """Chains that run side by side, one for each generator.
 
     δ has the density (1 + δ/delta_scale)^(-3/2), or stays at n if `delta_scale` is 0.

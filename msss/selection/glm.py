@@ -24,7 +24,7 @@ from msss.runtime.validation import refuse_masked, validated
 from msss.selection import inputs
 from msss.selection.base import Selector, describe
 from msss.selection.diagnostics import frequency_errors, r_hat_and_ess
-from msss.selection.gibbs import Sampler
+from msss.selection.gibbs import GibbsSampler
 from msss.selection.glm_target import Problem, make_problem, poisson_dispersion
 from msss.selection.imaginary import make_reference
 
@@ -126,7 +126,7 @@ class GLMSelector(Selector):
             self._poisson,
             model_prior.log_probability(n=n, k=sizes, j=m - sizes),
         )
-        sampler = Sampler(
+        sampler = GibbsSampler(
             problem,
             make_reference(response, self._poisson, diffuse=self._prior == "dr-pep"),
             {"fixed": 0.0, "hyper": 1.0, "hyper-n": float(n)}[self.delta],

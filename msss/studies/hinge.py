@@ -37,7 +37,7 @@ def run(folder: Path, quick: bool, seeds: int) -> str:
             rows.append({"prior": prior, "search": search, "n": n, "seed": seed, **row})
             shown = seed == 0 and prior in COMPARED and n in (sizes[0], sizes[-1])
             if shown and search == "complete":
-                fits[prior, n] = figures.Fit(mean, *model.predict_interval(on_grid))
+                fits[prior, n] = figures.FittedCurve(mean, *model.predict_interval(on_grid))
     results = pd.DataFrame(rows)
     results.to_csv(folder / "results.csv", index=False)
 

@@ -22,7 +22,7 @@ _PATCHES = (
 
 
 @dataclass(frozen=True)
-class Field:
+class SyntheticField:
     """Values on a longitude/latitude raster over North America, from north to south."""
 
     values: np.ndarray
@@ -34,7 +34,7 @@ class Field:
         return ndimage.map_coordinates(self.values, index, order=1, mode="mirror")
 
 
-def albedo(seed: np.random.SeedSequence) -> Field:
+def albedo(seed: np.random.SeedSequence) -> SyntheticField:
     """Return an albedo that is rough over the western ranges and smooth over the plains."""
     rng, step = np.random.default_rng(seed), 0.04
     lat, lon = np.ix_(*(np.arange(0, size, step) for size in _SIZE))
@@ -47,12 +47,12 @@ def albedo(seed: np.random.SeedSequence) -> Field:
     mountains = patch(-113, 41, 9, 12) + 0.4 * patch(-81, 37.5, 3, 4)
     texture = 0.07 * _noise(rng, step, 700, 1.3)
     texture += (0.035 + 0.19 * mountains) * _noise(rng, step, 200, 0.8)
-    return Field(broad * np.exp(texture), step)
+    return SyntheticField(broad * np.exp(texture), step)
 
 
-def cloudiness(seed: np.random.SeedSequence) -> Field:
+def cloudiness(seed: np.random.SeedSequence) -> SyntheticField:
     """Return a standard normal field whose high parts are banks of cloud with ragged edges."""
-    return Field(_noise(np.random.default_rng(seed), 0.08, 600, 0.8), 0.08)
+    return SyntheticField(_noise(np.random.default_rng(seed), 0.08, 600, 0.8), 0.08)
 
 
 def _noise(rng: np.random.Generator, step: float, range_km: float, smoothness: float) -> np.ndarray:

@@ -31,7 +31,9 @@ def run(folder: Path, quick: bool, seeds: int) -> str:
         row |= {"size": model.n_knots_, "depth": model.depth_, **_errors(model, X, y)}
         if seed == 0 and n in (sizes[0], sizes[-1]):
             predictive = model.predict_distribution(curve.GRID[:, None])
-            fits[prior, n] = figures.Fit(predictive.mean, *predictive.interval(), model.knots_)
+            fits[prior, n] = figures.FittedCurve(
+                predictive.mean, *predictive.interval(), model.knots_
+            )
         model.set_params(coefficients="least-squares").fit(X, y)
         rows.append(row | {f"ls_{name}": value for name, value in _errors(model, X, y).items()})
     results = pd.DataFrame(rows)

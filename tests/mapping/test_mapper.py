@@ -196,8 +196,8 @@ def test_bounds_are_given_or_turned_off(command):
     assert msss.fill(albedo, bounds="none", **QUICK).lower.min() < 0
     assert msss.fill(albedo, bounds=(None, 0.01), **QUICK).upper.max() == 0.01
     albedo[:, :10, :10].to_netcdf("in.nc")
-    assert command("fill", "in.nc", "--bounds", ",0.01", "-o", "out.nc")[0] == 0
-    assert xr.load_dataset("out.nc").upper.max() == 0.01
+    assert command("fill", "in.nc", "--bounds", ",0.005", "-o", "out.nc")[0] == 0
+    assert xr.load_dataset("out.nc").upper.max() == 0.005
     assert command("fill", "in.nc", "--bounds", "0", "-o", "out.nc")[0] == 2
 
 
