@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from msss.errors import InputError
+from msss.errors import InputError, unknown_name
 from msss.geo import Region, get_region
 from msss.geo.projections import NOWHERE
 from msss.io import labelled
@@ -26,6 +27,18 @@ from msss.runtime.progress import track
 
 #: As a mask: the cells that hold a value on some date.
 OBSERVED = "observed"
+_OPTIONS = (
+    "keep",
+    "quality",
+    "time",
+    "level",
+    "group",
+    "crs",
+    "error",
+    "missing",
+    "chunks",
+    "window_minutes",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +127,7 @@ def open_inputs(
     as_one: bool = False,
     anywhere: bool = False,
     versioned: bool = False,
+    **unknown: Any,
 ) -> Inputs:
     """Open the inputs with the settings of `msss.read`, and sort their steps into dates.
 
@@ -126,6 +140,15 @@ def open_inputs(
     versioned : bool
         Make each date's key depend on its files' sizes and ages.
     """
+    for name in unknown:
+        raise unknown_name("option", name, _OPTIONS)
+    if isinstance(data, list | tuple) and not all(
+        isinstance(item, str | PathLike) for item in data
+    ):
+        raise InputError(
+            "A list of inputs must hold paths or URLs. Join arrays, or results of msss.read, with "
+            "xarray.concat, and tables with pandas.concat."
+        )
     if chunks is not None and not (isinstance(chunks, int | np.integer) and chunks > 0):
         raise InputError(f"chunks is {chunks!r}. Give the pixels a block, as in 1000000.")
     if window_minutes is not None and not as_number("window_minutes", window_minutes) >= 0:

@@ -14,8 +14,11 @@ Version 1 had one model, in groups. It is read as a single record named ``model`
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import netCDF4
@@ -30,7 +33,7 @@ from msss.runtime.lock import NETCDF_LOCK
 
 FORMAT_VERSION = 2
 _VERSION_ATTRIBUTE = "msss_model_format"
-_CHUNK = 1 << 14
+_CHUNK, _MOST_BYTES_WAITING = 1 << 14, 4 << 20
 
 
 def write_records(
@@ -50,12 +53,13 @@ def write_records(
                 file.comment = "Fitted to SYNTHETIC data"
         # The lock is released between arrays, whose tasks may have to read NetCDF themselves.
         try:
-            index = {}
+            vectors, index = _Vectors(file), {}
             for name, record in records:
                 arrays: list = []
-                values = _set_arrays_aside(file, record, [], arrays)
-                index[name] = _append_text(file, {"values": values, "arrays": arrays})
-            start, _ = _append_text(file, index)
+                values = _set_arrays_aside(vectors, record, [], arrays)
+                index[name] = vectors.append_text({"values": values, "arrays": arrays})
+            start, _ = vectors.append_text(index)
+            vectors.flush()
             with NETCDF_LOCK:
                 file.index_start = start
         finally:
@@ -63,36 +67,52 @@ def write_records(
                 file.close()
 
 
-def _set_arrays_aside(file: netCDF4.Dataset, value: Any, path: list, arrays: list) -> Any:
+class _Vectors:
+    """Appends to a file's vectors. Small arrays wait to be written together, which is quicker."""
+
+    def __init__(self, file: netCDF4.Dataset) -> None:
+        self._file, self._waiting_bytes = file, 0
+        self._lengths: Counter[str] = Counter()
+        self._waiting: dict[str, list[np.ndarray]] = {}
+
+    def append(self, name: str, values: np.ndarray) -> int:
+        self._waiting.setdefault(name, []).append(values)
+        self._lengths[name] += values.size
+        self._waiting_bytes += values.nbytes
+        if self._waiting_bytes > _MOST_BYTES_WAITING:
+            self.flush()
+        return self._lengths[name] - values.size
+
+    def append_text(self, document: Any) -> tuple[int, int]:
+        start = self.append("text", np.frombuffer(json.dumps(document).encode(), "uint8"))
+        return start, self._lengths["text"]
+
+    def flush(self) -> None:
+        file = self._file
+        packing: Any = {"compression": "zlib", "complevel": 1, "chunksizes": [_CHUNK]}
+        with NETCDF_LOCK:
+            for name, parts in self._waiting.items():
+                values, end = np.concatenate(parts), self._lengths[name]
+                if name not in file.variables:
+                    axis = file.createDimension(f"n_{name}")
+                    file.createVariable(name, values.dtype, [axis], fletcher32=True, **packing)
+                    file.set_auto_maskandscale(False)
+                if values.size:
+                    file[name][end - values.size : end] = values
+        self._waiting, self._waiting_bytes = {}, 0
+
+
+def _set_arrays_aside(vectors: _Vectors, value: Any, path: list, arrays: list) -> Any:
     """Return a value with None for each array, which is written and listed in `arrays`."""
     if isinstance(value, np.ndarray):
         flat = value.ravel().view("uint8") if value.dtype == bool else value.ravel()
-        arrays.append([path, value.dtype.name, _append(file, flat.dtype.name, flat), value.shape])
+        arrays.append([path, value.dtype.name, vectors.append(flat.dtype.name, flat), value.shape])
         return None
     if isinstance(value, dict):
-        return {key: _set_arrays_aside(file, value[key], [*path, key], arrays) for key in value}
+        return {key: _set_arrays_aside(vectors, value[key], [*path, key], arrays) for key in value}
     if isinstance(value, list | tuple | Iterator):
-        return [_set_arrays_aside(file, item, [*path, i], arrays) for i, item in enumerate(value)]
+        return [_set_arrays_aside(vectors, own, [*path, i], arrays) for i, own in enumerate(value)]
     return value.item() if isinstance(value, np.generic) else value
-
-
-def _append_text(file: netCDF4.Dataset, document: Any) -> tuple[int, int]:
-    text = np.frombuffer(json.dumps(document).encode(), "uint8")
-    start = _append(file, "text", text)
-    return start, start + len(text)
-
-
-def _append(file: netCDF4.Dataset, name: str, values: np.ndarray) -> int:
-    with NETCDF_LOCK:
-        if name not in file.variables:
-            axis = file.createDimension(f"n_{name}")
-            packing: Any = {"compression": "zlib", "complevel": 1, "chunksizes": [_CHUNK]}
-            file.createVariable(name, values.dtype, [axis], fletcher32=True, **packing)
-            file.set_auto_maskandscale(False)
-        start = len(file[name])
-        if values.size:
-            file[name][start : start + values.size] = values
-    return start
 
 
 class ModelFile:
@@ -141,13 +161,16 @@ class ModelFile:
             if self.version == 1:
                 return stored.from_version_1(_version_1_group(self._file))
             document = self._document(*self._index[name])
+            by_vector: dict[str, list] = {}
             for path, dtype, start, shape in document["arrays"]:
-                parent = document["values"]
-                for key in path[:-1]:
-                    parent = parent[key]
-                vector, size = self._file["uint8" if dtype == "bool" else dtype], math.prod(shape)
-                flat = vector[start : start + size] if size else np.empty(0, vector.dtype)
-                parent[path[-1]] = flat.view(dtype).reshape(shape)
+                entry = path, dtype, shape, start, start + math.prod(shape)
+                by_vector.setdefault("uint8" if dtype == "bool" else dtype, []).append(entry)
+            for vector, entries in by_vector.items():
+                first, last = entries[0][-2], entries[-1][-1]  # a record's arrays lie end to end
+                run = self._file[vector][first:last] if last > first else np.empty(0, vector)
+                for path, dtype, shape, start, stop in entries:
+                    parent = reduce(getitem, path[:-1], document["values"])
+                    parent[path[-1]] = run[start - first : stop - first].view(dtype).reshape(shape)
             return document["values"]
 
     @contextmanager

@@ -139,6 +139,7 @@ def _in_form_of(result: Any, target: Target, steps: Sequence[int] | None) -> Any
     assert places is not None
     grid, names = places.grid, [places.variable.name]
     located = [grid.places.x.name, grid.places.y.name] if grid.places else []
+    located += ["time"] * (target.is_points and "time" in origin)
     origin = origin.set_coords(located).isel(dict(zip(grid.dims, target.window, strict=True)))
     if target.is_own:
         picks = {dim: [at] for dim, at in places.index.items()}

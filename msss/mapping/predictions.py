@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from msss.geo import Projection
 from msss.io.dates import Date, Observations
+from msss.io.grid import Grid
 from msss.io.inputs import Inputs
 from msss.io.pixels import Tile, indices, pixel_numbers, signature, split, tile_size, whole
 from msss.io.recent import in_use
@@ -99,7 +99,6 @@ class DateMap:
     names: Collection[str]
     date: Date | None
     scene: int | None
-    is_lattice: bool
     max_distance_km: float
 
     def record(self, tile: Tile) -> Record:
@@ -164,16 +163,32 @@ class DateMap:
         assert self.date is not None
         if self.scene is not None:
             return self.date.seen(obs, self.scene)
-        if not (self.is_lattice and self.date.scenes[0].locator.lattice):
-            return None
-        lattice, (rows, values) = self.cells.locator, self.date.seen(obs, 0)
-        lon, lat, _ = self.date.scenes[0].locator.locate((rows,), np.ones(len(rows), bool))
-        (x, y), grid = Projection(lattice.grid.crs).forward(lon, lat), lattice.grid
-        across, down = 0.4 * (grid.x[1] - grid.x[0]), 0.4 * (grid.y[1] - grid.y[0])
-        cells = lattice.find_xy(x - across, y - down)
-        at_center = np.flatnonzero((cells >= 0) & (cells == lattice.find_xy(x + across, y + down)))
-        order = at_center[np.argsort(cells[at_center], kind="stable")]
-        return Seen(cells[order], values[order])
+        grid = self.cells.locator.grid
+        for number, scene in enumerate(self.date.scenes):
+            if _shares_cells(grid, scene.locator.lattice or scene.locator.grid):
+                pixels, values = self.date.seen(obs, number)
+                where = np.zeros(scene.field.grid.shape, bool)
+                where.flat[pixels] = True
+                lon, lat, _ = scene.locator.locate(whole(scene.field.grid), where)
+                cells = self.cells.locator.find(lon, lat)
+                order = np.argsort(cells, kind="stable")
+                return Seen(cells[order], values[order])
+        return None
+
+
+def _shares_cells(grid: Grid, other: Grid) -> bool:
+    """Tell whether two grids are parts of one evenly spaced grid."""
+    if not (grid.has_axes and other.has_axes and grid.crs == other.crs):
+        return False
+    for ours, theirs in ((grid.x, other.x), (grid.y, other.y)):
+        if min(len(ours), len(theirs)) < 2:
+            return False
+        step = np.median(np.abs(np.diff(ours)))
+        offsets = (np.r_[ours, theirs] - ours[0]) / step
+        is_coarser = np.median(np.abs(np.diff(theirs))) > 1.5 * step
+        if is_coarser or np.abs(offsets - offsets.round()).max() > 0.1:
+            return False
+    return True
 
 
 def _values_on(tile: Tile, seen: Seen | None, grid: Tile) -> np.ndarray:
@@ -248,9 +263,8 @@ class Prediction:
         mapper, moment, target = self._mapper, self._moments[number], self._target
         fit = mapper.fits_.at(moment.time)
         cells = moment.cells(mapper.domain_, target) if fit else Cells(target.locator)
-        is_lattice = target.is_own and target.places is None
         date = moment.date if {"filled", "distance_to_data"} & {*self._names} else None
-        return DateMap(fit, cells, self._names, date, moment.scene, is_lattice, self._max_km)
+        return DateMap(fit, cells, self._names, date, moment.scene, self._max_km)
 
     def _name(self, moment: Moment, tile: Tile) -> str | None:
         """Return the name under which a tile is kept for a later run, if it is worth keeping."""

@@ -15,6 +15,8 @@ from msss.model.stored import Record
 from msss.runtime.scratch import temporary_folder
 
 HELD_BYTES = 256 << 20
+# A file of so few records holds one date. It is read at once, so that it need not stay open.
+_FEW = 4
 _FILE_NAME = re.compile(r"[a-z]+-[0-9a-f]{32}\.nc")
 
 
@@ -34,6 +36,9 @@ class Shelf:
         self._file, self._held, self._room = file, dict[str, Record](), HELD_BYTES
         self._folder: Path | None = None
         self._in_files = set(file.names if file else ())
+        if file and len(file.names) <= _FEW:
+            with file:
+                self._held = {name: file.read(name) for name in file.names}
 
     def __getstate__(self) -> dict[str, Any]:
         held = self._held | {name: self.get(name) for name in self._in_files}

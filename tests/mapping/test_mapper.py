@@ -247,6 +247,8 @@ def test_mistakes():
         (lambda: Mapper(stations(50)).fit(stations(50)), "Give an msss.MSSS"),
         (lambda: Mapper(view_zenith=120).fit(stations(50)), "from 0 to 90"),
         (lambda: Mapper().fit(stations(50), region="conus"), "argument of Mapper"),
+        (lambda: msss.fill(field(), kep={"max": 1}), "Did you mean .keep"),
+        (lambda: msss.fill([field(), field()]), "xarray.concat"),
         (lambda: mapper.predict(), "Say where to predict"),
         (lambda: mapper.predict(spacing_km=0), "above zero"),
         (lambda: mapper.predict([[0, 0]]), "outside the region"),

@@ -290,3 +290,14 @@ def test_real_hours_make_a_cube_on_the_satellites_grid(command, data_dir):
         there = grid["mean"].rio.reproject(4326).sel(x=-63.5, y=-34.5, method="nearest")
         np.testing.assert_allclose(there, towns["mean"], atol=1)
     assert (np.diff(towns["mean"]) > 2).all()  # a summer morning
+
+
+def test_dates_cut_from_one_grid_at_different_places_keep_their_values(tmp_path):
+    for day in (1, 2):
+        field([day], west=4 + day).isel(lat=slice(None, None, 3 - 2 * day)).to_netcdf(
+            tmp_path / f"{day}.nc"
+        )
+    result = msss.fill(tmp_path / "?.nc", **QUICK)
+    observed, filled = xr.align(field([2], west=6).heat[0], result.filled[1])
+    assert observed.shape == (32, 36) and filled.notnull().all()
+    np.testing.assert_array_equal(filled.where(observed.notnull()), observed)
