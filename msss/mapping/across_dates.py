@@ -207,15 +207,12 @@ class AcrossDates:
         surfaces = dict(zip(readings, _borrow(ground, self._days(times), sites), strict=True))
         self.shelf.put(name, {"ground": ground.to_record(), "members": times})
         # The clearest member leads whether or not it is to be fitted, so a resumed run agrees.
-        clearest, start = max(readings, key=lambda date: len(readings[date])), clock.perf_counter()
+        clearest, extent = _clearest(readings), ground.places.extent.to_record()
         with progress.silent():
-            leader = surfaces[clearest].fitted(readings[clearest], None)
-        seconds, extent = clock.perf_counter() - start, ground.places.extent.to_record()
+            like = surfaces[clearest].pilot(readings[clearest])
 
         def task(date: Date) -> partial[Record]:
-            if date is clearest:
-                return partial(_as_record, leader, readings[date].tally, extent, seconds)
-            return partial(_fit_to_record, surfaces[date], readings[date], leader.rest, extent)
+            return partial(_fit_to_record, surfaces[date], readings[date], like, extent)
 
         for date, result, _ in self.shelf.each(names, task, "Fitting dates", len(ground.places)):
             if isinstance(result, Exception):
@@ -225,7 +222,7 @@ class AcrossDates:
 
     def _ground_of(self, readings: dict[Date, Reading]) -> Ground:
         seen = {date: reading for date, reading in readings.items() if len(reading)}
-        clearest = max(readings, key=lambda date: len(readings[date]))
+        clearest = _clearest(readings)
         if sum(map(len, seen.values())) < MIN_POINTS:
             clearest.read().require(MIN_POINTS, clearest.description)
         tally = sum((reading.tally for reading in seen.values()), Tally())
@@ -285,6 +282,10 @@ class AcrossDates:
         }
 
 
+def _clearest(readings: dict[Date, Reading]) -> Date:
+    return max(readings, key=lambda date: len(readings[date]))
+
+
 def _borrow(
     ground: Ground, days: np.ndarray, dates: Iterator[tuple[np.ndarray, np.ndarray]]
 ) -> list[BorrowedSurface]:
@@ -323,17 +324,12 @@ def _checked_reading(date: Date, design: Design, model: MSSS) -> Reading:
 def _fit_to_record(
     surface: BorrowedSurface, reading: Reading, like: Surface | None, extent: Record
 ) -> Record:
-    start = clock.perf_counter()
-    return _as_record(
-        surface.fitted(reading, like), reading.tally, extent, clock.perf_counter() - start
-    )
-
-
-def _as_record(fit: BorrowedSurface, tally: Tally, extent: Record, seconds: float) -> Record:
-    model = fit.describe() | {"seconds": round(seconds, 3)}
+    start, fit = clock.perf_counter(), surface.fitted(reading, like)
+    model = fit.describe() | {"seconds": round(clock.perf_counter() - start, 3)}
+    # Copies, or each date's record would keep its whole window alive.
     arrays = {
         name: np.array(own) if isinstance(own, np.ndarray) else own
         for name, own in fit.to_record().items()
     }
-    summary = {"model": model, "tally": tally.to_record(), "extent": extent}
+    summary = {"model": model, "tally": reading.tally.to_record(), "extent": extent}
     return settled({"surface": arrays, "summary": summary})

@@ -16,12 +16,14 @@ from msss.mapping.surface import Surface
 from msss.model.predictive import Predictive
 from msss.model.stored import Record
 from msss.temporal import Background
+from msss.temporal.scales import band_variances
 from msss.temporal.tile import rest_scale
 
 _Z95 = 1.959964
 # The background's excess variance is itself an estimate, with a long upper tail.
 _EXCESS = 1.5
 _LEAST_SHARE = 1e-9
+_THINNING, _LEAST_THINNED, _DETAIL_LEFT = 5, 400, 0.8
 
 
 class Latent(NamedTuple):
@@ -69,18 +71,19 @@ class BorrowedSurface:
         residuals = self.ground.anomalies(reading)[0] - stencil.linear @ self.background.mean
         return residuals, stencil.positive @ self.background.variance
 
+    def pilot(self, reading: Reading) -> Surface | None:
+        """Return a fit for the rests of a window to be like, from its clearest date.
+
+        Where other dates give most of the finest detail, the rests do as well on cells twice as
+        wide, in a third of the time. A fifth of the observations lays such cells.
+        """
+        if len(reading) > _THINNING * _LEAST_THINNED and self._detail_left() < _DETAIL_LEFT:
+            reading = reading[np.random.default_rng(0).random(len(reading)) < 1 / _THINNING]
+        return self._fit_rest(reading, None)
+
     def fitted(self, reading: Reading, like: Surface | None) -> "BorrowedSurface":
         """Return the surface with its rest fitted to the date's observations."""
-        fit = self
-        if reading.can_be_fitted:
-            ground = self.ground
-            stencil = ground.places.stencil(*reading.places)
-            (values, weights), size = ground.anomalies(reading), stencil.positive @ self._size
-            rest = (values - stencil.linear @ self.background.mean - self._level) / size
-            table = np.vstack(
-                [*reading.places, rest, weights, self._scaled(reading.covariates, size)]
-            )
-            fit = replace(self, rest=replace(reading, table=table).fit(ground.model, rest, like))
+        fit = replace(self, rest=self._fit_rest(reading, like))
         if not self.ground.places.covers_area:
             fit._elsewhere = fit.elsewhere  # between stations is where they are mostly asked for
         return fit
@@ -95,8 +98,9 @@ class BorrowedSurface:
                 [*ground.places.places, values, np.where(gap, 1, self.weights), ground.usual]
             )
             on_earth = ground.places.projection.crs != NOWHERE
+            like = self.rest if ground.places.covers_area else None
             whole = Reading(table, Tally(), ground.weight is not None, on_earth)
-            self._elsewhere = whole.fit(ground.model, values) if whole.can_be_fitted else None
+            self._elsewhere = whole.fit(ground.model, values, like) if whole.can_be_fitted else None
         return self._elsewhere
 
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
@@ -182,6 +186,25 @@ class BorrowedSurface:
             record[name] and Surface.from_record(record[name]) for name in ("rest", "elsewhere")
         )
         return cls(ground, background, record["observed"], record["weights"], *fits)
+
+    def _fit_rest(self, reading: Reading, like: Surface | None) -> Surface | None:
+        if not reading.can_be_fitted:
+            return None
+        stencil = self.ground.places.stencil(*reading.places)
+        (values, weights), size = self.ground.anomalies(reading), stencil.positive @ self._size
+        rest = (values - stencil.linear @ self.background.mean - self._level) / size
+        table = np.vstack([*reading.places, rest, weights, self._scaled(reading.covariates, size)])
+        return replace(reading, table=table).fit(self.ground.model, rest, like)
+
+    def _detail_left(self) -> float:
+        """Return the share of the date's finest detail that its background misses."""
+        seen = self.weights > 0
+        sites, values = self.ground.places.sites[seen], self.observed[seen]
+        missed, whole = (
+            band_variances(sites, own[:, None])[0]
+            for own in (values - self.background.mean[seen], values)
+        )
+        return float(missed / whole) if whole else 0.0
 
     def _scaled(self, covariates: np.ndarray, size: np.ndarray) -> np.ndarray:
         return (covariates - self.ground.usual.mean(1, keepdims=True)) / size

@@ -24,8 +24,9 @@ Places = tuple[np.ndarray, np.ndarray]
 
 _SAMPLED = 4000
 _NEIGHBOURS = 6
-# A site stands for places this near, as a share of the way to its third neighbour.
-_PIXEL_REACH, _STATION_REACH = 0.75, 0.01
+# How far a site stands for other places: a grid's pixel as a share of the way to each neighbour,
+# any other cell as a share of the way to its sixth, and then a station and any site, in cells.
+_PIXEL_REACH, _CELL_REACH, _STATION_REACH, _FARTHEST = 0.55, 0.65, 0.02, 3.0
 _REMEMBERED_PLACES = 2_000_000
 
 
@@ -136,34 +137,53 @@ class SharedPlaces:
     def _between(self, lon: np.ndarray, lat: np.ndarray, own: np.ndarray) -> Stencil:
         """Fit a plane to the nearest sites, with weights that fall to zero at the next one."""
         off, count = np.flatnonzero(own < 0), min(_NEIGHBOURS, len(self))
-        target = self.on_lattice(lon[off], lat[off])
-        distance, near = self._tree.query(target.position, range(1, count + 2))
+        position = self.on_lattice(lon[off], lat[off]).position
+        distance, near = self._tree.query(position, range(1, count + 2))
         distance, beyond, near = distance[:, :-1], distance[:, -1:], near[:, :-1]
         positive = (1 / distance.clip(1e-9) - 1 / (beyond * 1.001 + 1e-6)) ** 2
         positive /= positive.sum(1, keepdims=True)
-        offsets = self.sites.position[near] - target.position[:, None]
-        if target.wraps:
-            offsets[..., 1] = (offsets[..., 1] + target.shape[1] / 2) % target.shape[
-                1
-            ] - target.shape[1] / 2
-        centre = np.einsum("nk,nka->na", positive, offsets)
-        offsets -= centre[:, None]
-        scatter = np.einsum("nk,nka,nkb->nab", positive, offsets, offsets)
-        scatter += (1e-9 + 0.05 * np.trace(scatter, axis1=1, axis2=2))[:, None, None] * np.eye(2)
-        tilt = np.einsum("nka,na->nk", offsets, np.linalg.solve(scatter, centre[..., None])[..., 0])
-        nearest, which = np.unique(near[:, 0], return_inverse=True)
-        third = self._tree.query(self.sites.position[nearest], [min(4, len(self))])[0][which, 0]
-        recorded = own >= 0
-        # A lone pixel's neighbours may be far, but it is no larger for that.
-        reach = _PIXEL_REACH * third.clip(max=3) if self.covers_area else _STATION_REACH
-        recorded[off] = distance[:, 0] <= reach
+        offsets, recorded = self._offsets(position, near), own >= 0
+        recorded[off] = self._stands_for(near[:, 0], offsets[:, 0])
         rows = np.concatenate([np.flatnonzero(own >= 0), np.repeat(off, count)])
         columns, ones = np.concatenate([own[own >= 0], near.ravel()]), np.ones(len(own) - len(off))
         linear, plain = (
             sparse.csr_array((np.append(ones, weights), (rows, columns)), (len(own), len(self)))
-            for weights in (positive * (1 - tilt.clip(-4, 4)), positive)
+            for weights in (_tilted(positive, offsets), positive)
         )
-        return Stencil(sparse.diags_array(1 / linear.sum(1)) @ linear, plain, recorded)
+        return Stencil(linear, plain, recorded)
+
+    def _offsets(self, position: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """Return the steps, in cells, from each position to some sites of its own."""
+        offsets, width = self.sites.position[near] - position[:, None], self.sites.shape[1]
+        if self.sites.wraps:
+            offsets[..., 1] = (offsets[..., 1] + width / 2) % width - width / 2
+        return offsets
+
+    def _steps(self, sites: np.ndarray, count: int) -> np.ndarray:
+        """Return the steps from some sites to their nearest others."""
+        position, ranks = self.sites.position[sites], range(1, min(count + 1, len(self)) + 1)
+        return self._offsets(position, self._tree.query(position, ranks)[1][:, 1:])
+
+    def _stands_for(self, site: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        """Return whether places lie on the station or the pixel that is nearest to each."""
+        distance = np.hypot(*offset.T)
+        if not self.covers_area or len(self) < _NEIGHBOURS:
+            return distance <= _STATION_REACH
+        distinct, which = np.unique(site, return_inverse=True)
+        steps = self._steps(distinct, 8 if self._is_one_grid else 6)[which]
+        squares = (steps**2).sum(2)
+        if not self._is_one_grid:
+            return distance <= np.minimum(_CELL_REACH * np.sqrt(squares[:, -1]), _FARTHEST)
+        # A pixel ends halfway to each neighbour, and as far on the other side, where none may be.
+        along = np.abs(np.einsum("nka,na->nk", steps, offset))
+        return (along <= _PIXEL_REACH * squares).all(1) & (distance <= _FARTHEST)
+
+    @cached_property
+    def _is_one_grid(self) -> bool:
+        """Whether most sites have a neighbour opposite their nearest."""
+        steps = self._steps(np.arange(0, len(self), len(self) // _SAMPLED + 1), 4)
+        mismatch = np.linalg.norm(steps + steps[:, :1], axis=2).min(1)
+        return not self.is_binned and np.mean(mismatch < 0.1 * np.hypot(*steps[:, 0].T)) > 0.5
 
     def _plane(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         # A place with no image is as far away as can be.
@@ -198,6 +218,17 @@ class SharedPlaces:
     def _tree(self) -> KDTree:
         box = (0, self.sites.shape[1]) if self.sites.wraps else None
         return KDTree(self.sites.position, boxsize=box, balanced_tree=False, compact_nodes=False)
+
+
+def _tilted(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Return the weights of a weighted plane's value at the origin, given those of a mean."""
+    centre = np.einsum("nk,nka->na", weights, offsets)
+    offsets = offsets - centre[:, None]
+    scatter = np.einsum("nka,nkb->nab", weights[..., None] * offsets, offsets)
+    # The ridge keeps sites in a line, or all to one side, from giving a wild slope.
+    ridge = 1e-9 + 0.05 * (np.trace(scatter, axis1=1, axis2=2) + (centre**2).sum(1))
+    slope = np.linalg.solve(scatter + ridge[:, None, None] * np.eye(2), centre[..., None])
+    return weights * (1 - np.einsum("nka,na->nk", offsets, slope[..., 0]))
 
 
 def _keys(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
