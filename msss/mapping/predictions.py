@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Blocks = dict[str, np.ndarray]
 
 #: Work on a date with fewer pixels is as quick to do again as to keep for a later run.
-WORTH_KEEPING = 10_000
+WORTH_KEEPING = 500
 # Values this many observed ranges from the middle of that range are pointed out.
 _WILD = 0.75
 
