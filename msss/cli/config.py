@@ -41,15 +41,27 @@ def _open_if_none(value: Any) -> Any:
     return (None, None) if _folded(value) == "none" else value
 
 
+def _as_argument(value: Any) -> Any:
+    """Return a value as Python would be given it: `1e3` and `"10"` are whole numbers."""
+    if isinstance(value, dict):
+        return {key: _as_argument(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_as_argument, value))
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            return _folded(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 Listed, Folded = BeforeValidator(_as_list), BeforeValidator(_folded)
 Number = Annotated[float, BeforeValidator(_not_a_truth_value)]
 Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Positive = Annotated[Number, Field(gt=0)]
-Count = Annotated[Whole, Field(gt=0)]
 Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Transform = Annotated[Literal["log", "logit", "none"], Folded]
 Bounds = Annotated[tuple[Number | None, Number | None], BeforeValidator(_open_if_none)]
-PriorOptions = dict[str, Whole | Number | Text]
 
 
 class Section(BaseModel):
@@ -63,9 +75,13 @@ class Section(BaseModel):
         if not isinstance(given, dict):
             return {} if given is None else given
         for key in given:
-            if key not in cls.model_fields:
-                raise unknown_name("key", key, cls.model_fields)
+            if key not in cls._keys():
+                raise unknown_name("key", key, cls._keys())
         return {key: value for key, value in given.items() if value is not None}
+
+    @classmethod
+    def _keys(cls) -> list[str]:
+        return [*cls.model_fields]
 
 
 class Keep(Section):
@@ -119,23 +135,20 @@ class Holdout(Section):
 
 
 class Model(Section):
-    """Arguments of `msss.MSSS`. Those left out take its defaults."""
+    """Arguments of `msss.MSSS`, which declares and checks them. Any left out take its defaults."""
 
-    unselected: Annotated[Literal["shrink", "zero"], Folded] | None = None
-    g_prior: Text | PriorOptions | None = None
-    split_prior: Number | Text | tuple[Positive, Positive] | PriorOptions | None = None
-    coefficients: Annotated[Literal["posterior", "least-squares"], Folded] | None = None
-    roots: Count | None = None
-    kernel: Annotated[Literal["bezier", "wendland"], Folded] | None = None
-    nu: Positive | None = None
-    width: Positive | None = None
-    n_dims: Literal[2] | None = None
-    max_iter: Annotated[Whole, Field(ge=0)] | None = None
-    n_models: Count | None = None
-    max_depth: Count | None = None
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_as_argument)]] = Field(init=False)
+
+    # These two have a default at the top level, and are spelled as they are there.
     transform: Transform | None = None
     bounds: Bounds | None = None
-    random_state: Annotated[Whole, Field(ge=0, lt=2**63)] | None = None
+
+    @classmethod
+    def _keys(cls) -> list[str]:
+        from msss.model.estimator import MSSS
+
+        return [name.removeprefix("target_") for name in MSSS().get_params()]
 
 
 class GridSettings(Section):

@@ -3,6 +3,6 @@
 from msss.temporal.background import backgrounds, window_background
 from msss.temporal.pyramid import Sites
 from msss.temporal.tile import Background
-from msss.temporal.windows import Window, plan_windows
+from msss.temporal.windows import DateWindow, plan_windows
 
-__all__ = ["Background", "Sites", "Window", "backgrounds", "plan_windows", "window_background"]
+__all__ = ["Background", "DateWindow", "Sites", "backgrounds", "plan_windows", "window_background"]

@@ -12,7 +12,7 @@ import numpy as np
 from msss.runtime.parallel import compute, one_blas_thread, serial
 from msss.temporal.pyramid import Coarsening, Sites
 from msss.temporal.tile import Background, tile_background
-from msss.temporal.windows import Window, plan_windows
+from msss.temporal.windows import DateWindow, plan_windows
 
 #: A tile's longest side, and how far it reaches into the next, in cells.
 TILE, HALO = 320, 12
@@ -155,7 +155,7 @@ def window_background(
 
 
 def _own_background(
-    values: list[np.ndarray], days: np.ndarray, sites: Sites, window: Window
+    values: list[np.ndarray], days: np.ndarray, sites: Sites, window: DateWindow
 ) -> tuple[np.ndarray, Background]:
     solved = window_background(values, days[window.members], sites)
     first = int(np.searchsorted(window.members, window.own[0]))

@@ -13,7 +13,7 @@ BLOCK, WINDOW = 32, 48
 _COMPANIONS = 3
 
 
-class Window(NamedTuple):
+class DateWindow(NamedTuple):
     """Indices of dates, in time order: the `own` backgrounds rest on the `members` alone."""
 
     own: np.ndarray
@@ -46,7 +46,7 @@ def _companions(days: np.ndarray, near: np.ndarray) -> Iterator[int]:
                 )
 
 
-def plan_windows(days: np.ndarray) -> list[Window]:
+def plan_windows(days: np.ndarray) -> list[DateWindow]:
     """Return the windows of a series, in time order. Each date is the own date of just one.
 
     Parameters
@@ -54,12 +54,12 @@ def plan_windows(days: np.ndarray) -> list[Window]:
     days : ndarray
         Strictly rising times, in days from a fixed origin such as 1970.
     """
-    windows: list[Window] = []
+    windows: list[DateWindow] = []
     for start, stop in _blocks(days, 0, len(days)):
         low = max(min((start + stop - WINDOW) // 2, len(days) - WINDOW), 0)
         near = np.arange(low, min(low + WINDOW, len(days)))
         members = np.union1d(near, np.fromiter(_companions(days, near), int))
         if windows and np.array_equal(windows[-1].members, members):
             start = windows.pop().own[0]
-        windows.append(Window(np.arange(start, stop), members))
+        windows.append(DateWindow(np.arange(start, stop), members))
     return windows

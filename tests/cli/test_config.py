@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from msss import MSSS, InputError
-from msss.cli.config import Config, Model
+from msss.cli.config import Config
 from msss.cli.config_file import MAX_CONFIG_BYTES, load_config
 
 ROOT = Path(__file__).parents[2]
@@ -143,8 +143,15 @@ def test_a_model_inherits_the_transform_unless_it_has_its_own(load):
     ]
 
 
-def test_a_model_takes_every_argument_of_the_estimator():
-    assert {*Model.model_fields} - {"transform"} == {*MSSS().get_params()} - {"target_transform"}
+def test_a_model_takes_every_argument_of_the_estimator(load):
+    arguments = MSSS().get_params()
+    written = {name.removeprefix("target_"): value for name, value in arguments.items()}
+    config = Config(inputs="a", models={"a": written})
+    assert MSSS(**config.model_arguments("a")).get_params() == arguments
+    config = load("inputs: a\nmodels: {a: {unselected: Zero, max_iter: 1e3, roots: '4'}}")
+    model = MSSS(**config.model_arguments("a"))
+    model.check_arguments()
+    assert (model.unselected, model.max_iter, model.roots) == ("zero", 1000, 4)
 
 
 def test_the_resolved_config_keeps_secrets_out_and_loads_again(load):
