@@ -103,7 +103,7 @@ class Study:
                 album.pictures[name] = self._map(name, mapper, staging, album)
             mapper.save(staging / folder.model_files(config)[name]["model"])
             if not inputs.is_series:
-                traces[name] = mapper.model_.trace_
+                traces[name] = mapper.models_[0].trace_
             notes = mapper.recipe_.design.notes
             del mapper  # frees the posterior before the next fit
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from msss.geo.projections import NOWHERE, Projection, fitting_projection
+from msss.geo.projections import NOWHERE, Projection, fitting_projection, occupied_degrees
 from msss.geo.raster import Bounds, bounds_in, cell_means, longer_side
-from msss.geo.sphere import NearestPoint
+from msss.geo.sphere import NearestPoint, unit_vectors
 from msss.runtime.chunks import Chunks
 
 #: Beyond this many places, distances are measured to the centres of small occupied cells.
@@ -35,6 +35,13 @@ class Extent:
     def area_in(self, projection: Projection) -> shapely.Geometry:
         """Return the area's convex hull in a plane."""
         return self.area if projection == self.projection else _hull(projection, *self.outline())
+
+    def suits(self, lon: Any, lat: Any) -> bool:
+        """Tell whether its plane could serve other places: all are on its half of the Earth."""
+        if self.projection.is_geographic or self.projection.crs.is_engineering:
+            return True
+        middle = unit_vectors(*self.projection.inverse(*self.area.centroid.coords[0]))
+        return bool(np.all(unit_vectors(*occupied_degrees(lon, lat)) @ middle > 0))
 
     def to_record(self) -> dict[str, Any]:
         """Return the extent as plain values."""

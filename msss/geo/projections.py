@@ -112,7 +112,7 @@ class Projection:
 
 
 def fitting_projection(lon: Any, lat: Any) -> Projection:
-    """Choose the plane in which to fit data at these places.
+    """Choose the plane in which to show, and if it is not geographic to fit, data at these places.
 
     Parameters
     ----------
@@ -127,9 +127,7 @@ def fitting_projection(lon: Any, lat: Any) -> Projection:
         the data, where they fit in a hemisphere; otherwise longitude and latitude, with the seam
         in the widest empty band of longitudes, or at 180 degrees if there is none.
     """
-    cells = np.unique(np.concatenate(Chunks.of(lon, lat).gather(_occupied_cells)))
-    cell_lat, cell_lon = cells // 360 - 89.5, cells % 360 - 179.5
-
+    cell_lon, cell_lat = occupied_degrees(lon, lat)
     in_conus = (cell_lon > _CONUS_WEST) & (cell_lon < _CONUS_EAST)
     if np.all(in_conus & (cell_lat > _CONUS_SOUTH) & (cell_lat < _CONUS_NORTH)):
         return Projection(crs_named(f"EPSG:{CONUS_ALBERS}"), -96.0)
@@ -142,6 +140,12 @@ def fitting_projection(lon: Any, lat: Any) -> Projection:
         definition = f"+proj=laea +lon_0={lon_0} +lat_0={lat_0} +datum=WGS84"
         return Projection(crs_named(definition), lon_0)
     return Projection(LONLAT, _opposite_widest_gap(np.unique(cell_lon)))
+
+
+def occupied_degrees(lon: Any, lat: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the centres of the one-degree cells that hold places, given as numpy or dask."""
+    cells = np.unique(np.concatenate(Chunks.of(lon, lat).gather(_occupied_cells)))
+    return cells % 360 - 179.5, cells // 360 - 89.5
 
 
 def _occupied_cells(lon: ArrayLike, lat: ArrayLike) -> np.ndarray:

@@ -71,6 +71,8 @@ class Mapper:
         The dates, as numpy's or, in other calendars, cftime's. Empty if the data has none.
     model_ : MSSS
         The fitted estimator, where there is just one.
+    models_ : list of MSSS
+        That one or, for a date wider than a hemisphere, the band's and then each cap's.
     failures_ : dict
         For each date or file that could not be fitted, the reason.
     description_ : dict
@@ -249,13 +251,21 @@ class Mapper:
         return self.recipe_.model.random_state
 
     @property
-    def model_(self) -> MSSS:
-        """The fitted estimator, where there is just one."""
+    def models_(self) -> list[MSSS]:
+        """The fitted estimator of each chart, where there is just one date."""
         self._require_fit()
         first, *others = self.fits_.summaries
         if others or not isinstance(fit := self.fits_.at(first), Surface):
             raise AttributeError(f"This mapper has a model for each of {len(others) + 1:,} dates.")
-        return fit.model
+        return [sheet.model for sheet in fit.sheets]
+
+    @property
+    def model_(self) -> MSSS:
+        """The fitted estimator, where there is just one."""
+        model, *others = self.models_
+        if others:
+            raise AttributeError("This mapper has a model for each chart of the globe: models_.")
+        return model
 
     def target(
         self,

@@ -162,7 +162,7 @@ def _from_version_1(model: MSSS) -> Mapper:
     except InputError:
         calendar = "360_day"
     knots = shapely.multipoints(np.c_[model.knots_["x"], model.knots_["y"]])
-    surface = Surface(model, Extent(Projection.from_record(saved), knots.envelope), design)
+    surface = Surface.of_plane(model, Extent(Projection.from_record(saved), knots.envelope), design)
     summary = {
         "model": surface.describe(),
         "tally": Tally().to_record(),

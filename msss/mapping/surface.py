@@ -1,101 +1,183 @@
-"""One date's fit, in longitude and latitude. Nothing else knows the plane that it was made in."""
+"""One date's fit, in longitude and latitude. Nothing else knows the planes that it was made in."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
 from msss.geo import Projection
+from msss.geo.charts import Placed, Plane, charts_for
 from msss.geo.footprint import Extent
 from msss.io.dates import Observations
+from msss.mapping import blending
 from msss.mapping.design import Columns, Design
-from msss.model import stored
+from msss.mapping.sheets import Sheet
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
 from msss.model.stored import Record
+from msss.runtime import progress, seeds
 from msss.runtime.chunks import Chunks
+
+_STAGES = "Band", "North cap", "South cap"
+
+
+class _Question(NamedTuple):
+    """What the sheet of some `number` is asked: its `model`, at the rows of `X`."""
+
+    number: int
+    model: MSSS
+    placed: Placed
+    X: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """A fitted `model`. Its X is x and y in the plane of `extent`, then the `design`'s columns."""
+    """The blend of some `sheets`: one plane, or a band and two caps. `extent` holds the data."""
 
-    model: MSSS
+    sheets: Sequence[Sheet]
     extent: Extent
     design: Design
+
+    @classmethod
+    def of_plane(cls, model: MSSS, extent: Extent, design: Design) -> "Surface":
+        """Return the surface of a model whose X is x and y in the plane of `extent`, and so on."""
+        return cls([Sheet(Plane(extent.projection), model)], extent, design)
 
     @classmethod
     def fit(
         cls, model: MSSS, obs: Observations, design: Design, like: "Surface | None" = None
     ) -> "Surface":
-        """Fit `model` to some observations, in their own plane or in that of a similar fit."""
-        projection, names = (like.extent if like else obs.footprint).projection, [*obs.columns]
-        chunks = Chunks.of(*obs.columns.values())
-        X = chunks.array(partial(_named, projection, design, names), float, 2 + len(design.names))
-        similar = like.model if like else None
-        model.fit(X, obs.columns["value"], obs.weights, covariate_names=design.names, like=similar)
-        corners = np.concatenate(Chunks.of(X).gather(_corners))
-        return cls(model, Extent(projection, shapely.multipoints(corners).envelope), design)
+        """Fit `model` to some observations, on their own charts or on those of a similar fit."""
+        lon, lat = obs.columns["lon"], obs.columns["lat"]
+        if like and not like.extent.suits(lon, lat):
+            like = None
+        projection = (like.extent if like else obs.footprint).projection
+        sheets = []
+        for number, chart in enumerate(charts_for(projection)):
+            similar = like.sheets[number].model if like else None
+            if isinstance(chart, Plane):
+                chunks, width = Chunks.of(*obs.columns.values()), 2 + len(design.names)
+                X = chunks.array(partial(_named, chart, design, [*obs.columns]), float, width)
+                y, names = obs.columns["value"], design.names
+                model.fit(X, y, obs.weights, covariate_names=names, like=similar)
+                return cls.of_plane(model, _extent(projection, Chunks.of(X[:, 0], X[:, 1])), design)
+            with progress.under(_STAGES[number]):
+                sheets.append(Sheet.fit(chart, model, obs, design, like=similar))
+        return cls(sheets, _extent(projection, Chunks.of(*obs.footprint.plane())), design)
 
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
         """Return the distribution of a new observation, of precision `weights`, at each place."""
-        return self.model.predict_distribution(self._matrix(at), weights)
+        if plane := self._plane:
+            return self.sheets[0].model.predict_distribution(
+                _matrix(plane, self.design, at), weights
+            )
+        asked = self._ask(at)
+        parts = [
+            model.predict_distribution(X, None if weights is None else weights[placed.rows])
+            for _, model, placed, X in asked
+        ]
+        return blending.blended(len(at["lon"]), [own.placed for own in asked], parts)
 
     def draws(self, at: Columns, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return joint draws of the field, with a row for each place."""
-        return self.model.sample(self._matrix(at), count, rng)
+        """Return joint draws of the field, with a row for each place.
+
+        One state of `rng` gives the same fields at whatever places.
+        """
+        if plane := self._plane:
+            return self.sheets[0].model.sample(_matrix(plane, self.design, at), count, rng)
+        asked, own_seeds = self._ask(at), [seeds.as_seed(rng) for _ in self.sheets]
+        parts = [own.model.latent_sample(own.X, count, own_seeds[own.number]) for own in asked]
+        placed = [own.placed for own in asked]
+        draws = blending.weighted_sum(len(at["lon"]), placed, parts)
+        shared = np.bincount(np.concatenate([own.rows for own in placed]), minlength=len(draws)) > 1
+        asked = self._ask(at, shared)
+        known = [own.model.predict_distribution(own.X) for own in asked]
+        draws[shared] = blending.restore_spread(draws[shared], [own.placed for own in asked], known)
+        return known[0].scale.inverse(draws)
 
     def depth(self, at: Columns) -> np.ndarray:
         """Return how many levels the selected tree uses at each place."""
-        return self.model.depth_at(self._matrix(at))
+        asked = self._ask(at)
+        parts = [own.model.depth_at(own.X) for own in asked]
+        return blending.weighted_sum(len(at["lon"]), [own.placed for own in asked], parts)
+
+    def marked(self, obs: Observations, rows_of: Callable[[MSSS], np.ndarray]) -> np.ndarray:
+        """Return the numbers of the fitted observations that `rows_of` picks.
+
+        It gives the numbers of some of a model's training rows. Where charts overlap, the greater
+        share decides.
+        """
+        if self._plane:
+            return rows_of(self.sheets[0].model)
+        lon, lat = np.asarray(obs.columns["lon"]), np.asarray(obs.columns["lat"])
+        votes = np.zeros(len(lon))
+        for sheet in self.sheets:
+            placed, rows = sheet.chart.within(lon, lat), rows_of(sheet.model)
+            rows = rows[rows < len(placed.rows)]
+            np.add.at(votes, placed.rows[rows], placed.value[rows])
+        return np.flatnonzero(votes >= 0.5)
 
     def describe(self) -> dict[str, Any]:
         """Return the main figures of the fit as plain values."""
-        model = self.model
-        effects = zip(self.design.names, model.covariate_effects_, strict=True)
+        sheets = [sheet for sheet in self.sheets if sheet.share]
+        models, shares = [sheet.model for sheet in sheets], [sheet.share for sheet in sheets]
+        effects = blending.pooled_effects(
+            [model.covariate_effects_ for model in models],
+            [sheet.share / sheet.rows for sheet in sheets],
+        )
         return {
-            "unselected": model.unselected,
-            "knots": round(float(model.n_knots_), 6),
-            "depth": round(float(model.depth_), 6),
-            "iterations": int(model.n_iter_),
-            "converged": bool(model.converged_),
-            "noise_sd": float(model.noise_sd_),
-            "transform": model.target_transform,
-            "covariates": {
-                name: {key: float(row[key]) for key in row.dtype.names} for name, row in effects
-            },
+            "unselected": models[0].unselected,
+            "knots": round(float(sum(model.n_knots_ for model in models)), 6),
+            "depth": round(float(max(model.depth_ for model in models)), 6),
+            "iterations": int(sum(model.n_iter_ for model in models)),
+            "converged": all(model.converged_ for model in models),
+            "noise_sd": float(np.average([model.noise_sd_ for model in models], weights=shares)),
+            "transform": models[0].target_transform,
+            "covariates": dict(zip(self.design.names, effects, strict=True)),
         }
 
     def to_record(self) -> Record:
-        """Return the fit as a list of charts, each a plane with its model."""
-        chart = {"extent": self.extent.to_record(), "model": stored.to_record(self.model)}
-        return {"design": self.design.to_record(), "charts": [chart]}
+        """Return the fit as a list of charts, each with its model."""
+        whole = {"design": self.design.to_record(), "extent": self.extent.to_record()}
+        return whole | {"charts": [sheet.to_record() for sheet in self.sheets]}
 
     @classmethod
     def from_record(cls, record: Record) -> "Surface":
         """Return the fit of `to_record`."""
-        (chart,) = record["charts"]
-        model, extent = stored.from_record(chart["model"]), Extent.from_record(chart["extent"])
-        return cls(model, extent, Design.from_record(record["design"]))
+        sheets = [Sheet.from_record(own) for own in record["charts"]]
+        extent, design = Extent.from_record(record["extent"]), Design.from_record(record["design"])
+        return cls(sheets, extent, design)
 
-    def _matrix(self, at: Columns) -> np.ndarray:
-        return _matrix(self.extent.projection, self.design, at)
+    @property
+    def _plane(self) -> Plane | None:
+        chart = self.sheets[0].chart
+        return chart if isinstance(chart, Plane) else None
+
+    def _ask(self, at: Columns, rows: Any = slice(None)) -> list[_Question]:
+        """Return the questions, about some rows, for each sheet."""
+        lon, lat = np.asarray(at["lon"])[rows], np.asarray(at["lat"])[rows]
+        columns, asked = [np.asarray(own)[rows] for own in self.design.columns(at)], []
+        for number, sheet in enumerate(self.sheets):
+            placed = sheet.chart.within(lon, lat)
+            X = np.column_stack([placed.x, placed.y, *(own[placed.rows] for own in columns)])
+            asked.append(_Question(number, sheet.model, placed, X))
+        return asked
 
 
-def _matrix(projection: Projection, design: Design, at: Columns) -> np.ndarray:
-    x, y = projection.forward(at["lon"], at["lat"])
-    # An azimuthal plane has no image of the one point opposite its centre.
-    lost = np.isnan(x)
-    if lost.any():
-        x[lost], y[lost] = projection.forward(at["lon"][lost] + 0.01, at["lat"][lost] * 0.9999)
-    return np.column_stack([x, y, *design.columns(at)])
+def _matrix(plane: Plane, design: Design, at: Columns) -> np.ndarray:
+    return np.column_stack([*plane.coordinates(at["lon"], at["lat"]), *design.columns(at)])
 
 
-def _named(projection: Projection, design: Design, names: list[str], *columns: Any) -> np.ndarray:
-    return _matrix(projection, design, dict(zip(names, columns, strict=True)))
+def _named(plane: Plane, design: Design, names: list[str], *columns: Any) -> np.ndarray:
+    return _matrix(plane, design, dict(zip(names, columns, strict=True)))
 
 
-def _corners(X: np.ndarray) -> np.ndarray:
-    return np.array([X[:, :2].min(axis=0), X[:, :2].max(axis=0)]) if len(X) else np.empty((0, 2))
+def _corners(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.array([[x.min(), y.min()], [x.max(), y.max()]]) if len(x) else np.empty((0, 2))
+
+
+def _extent(projection: Projection, xy: Chunks) -> Extent:
+    return Extent(projection, shapely.multipoints(np.concatenate(xy.gather(_corners))).envelope)

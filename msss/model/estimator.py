@@ -248,6 +248,11 @@ class MSSS(Regressor, BaseEstimator):
         ndarray of shape (n, n_samples)
             In units of y. The mean of each column over a region is one draw of the regional mean.
         """
+        draws = self.latent_sample(X, n_samples, random_state)
+        return self._fit.scale.inverse(draws)
+
+    def latent_sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Return the draws of `sample` on the model's scale, before any transform or bound."""
         X, fit = self._check_new(X), self._fit
         most = MAX_DRAWN_VALUES // max(len(X), 10_000)
         if not isinstance(n_samples, Integral) or not 1 <= n_samples <= most:
@@ -257,7 +262,7 @@ class MSSS(Regressor, BaseEstimator):
         columns, rng = fit.baseline.columns(X), seeds.generator(random_state)
         with parallel.one_blas_thread(), shown():
             draws = fit.field.draws(self._places(X), columns, int(n_samples), rng)
-        return fit.scale.inverse(draws * fit.baseline.unit + (fit.baseline.fit @ columns)[:, None])
+        return draws * fit.baseline.unit + (fit.baseline.fit @ columns)[:, None]
 
     def depth_at(self, X: Any) -> np.ndarray:
         """Return how many levels the selected tree uses at each row of X; 1 means roots alone."""
