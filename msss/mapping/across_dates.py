@@ -29,6 +29,7 @@ from msss.model.training import MIN_POINTS
 from msss.runtime import progress
 from msss.temporal import Background, plan_windows, window_background
 from msss.temporal.background import scratch
+from msss.temporal.scales import tail_freedom
 
 if TYPE_CHECKING:
     from msss.mapping.fits import Recipe
@@ -115,8 +116,8 @@ class AcrossDates:
 
     def draws(
         self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        """Return draws that are joint over places and dates."""
+    ) -> Iterator[np.ndarray]:
+        """Yield draws that are joint over places and dates."""
         return series_draws.draws(self, requests, count, rng)
 
     def neighbours(self, time: str) -> Iterator[tuple[str, Ground, Record]]:
@@ -298,9 +299,14 @@ def _borrow(
     if not recorded.all():  # a site whose only dates have failed since the window was first solved
         for name, part in solved._asdict().items():
             part[:, ~recorded] = np.nanvar(observed) if name.endswith("variance") else 0
+    freedom = tail_freedom(observed, solved)
     return [
         BorrowedSurface(
-            ground, Background(*(part[row] for part in solved)), observed[row], weights[row]
+            ground,
+            Background(*(part[row] for part in solved)),
+            observed[row],
+            weights[row],
+            freedom,
         )
         for row in range(len(days))
     ]

@@ -53,6 +53,8 @@ class BorrowedSurface:
         Of this date alone, as anomalies at the sites.
     observed, weights : ndarray
         The date's own anomalies there, and their weights.
+    freedom : float
+        The degrees of freedom of the errors' Student's t; infinite if they are normal.
     rest : Surface or None
         The fit of what the background misses, in units of its local size. A date with hardly any
         observations has none, and takes the background's quick fill.
@@ -62,6 +64,7 @@ class BorrowedSurface:
     background: Background
     observed: np.ndarray
     weights: np.ndarray
+    freedom: float
     rest: Surface | None = None
     _elsewhere: Surface | None = field(default=None, repr=False)
 
@@ -176,7 +179,11 @@ class BorrowedSurface:
         """Return all but the ground as plain values."""
         fits = {"rest": self.rest, "elsewhere": self._elsewhere}
         arrays = self.background._asdict() | {"observed": self.observed, "weights": self.weights}
-        return arrays | {name: fit and fit.to_record() for name, fit in fits.items()}
+        return (
+            arrays
+            | {"freedom": self.freedom}
+            | {name: fit and fit.to_record() for name, fit in fits.items()}
+        )
 
     @classmethod
     def from_record(cls, record: Record, ground: Ground) -> "BorrowedSurface":
@@ -185,7 +192,9 @@ class BorrowedSurface:
         fits = (
             record[name] and Surface.from_record(record[name]) for name in ("rest", "elsewhere")
         )
-        return cls(ground, background, record["observed"], record["weights"], *fits)
+        return cls(
+            ground, background, record["observed"], record["weights"], record["freedom"], *fits
+        )
 
     def _fit_rest(self, reading: Reading, like: Surface | None) -> Surface | None:
         if not reading.can_be_fitted:

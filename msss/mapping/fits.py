@@ -80,8 +80,8 @@ class DateFits(Protocol):
 
     def draws(
         self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        """Return joint draws at the places of each (time, places), which come in time order."""
+    ) -> Iterator[np.ndarray]:
+        """Yield joint draws at the places of each (time, places), which come in time order."""
 
     def records(self) -> Iterator[tuple[str, Record]]:
         """Yield the named records to save. One is named ``fits``, and is small."""
@@ -138,10 +138,10 @@ class EachDateAlone:
 
     def draws(
         self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        """Return draws that are joint within each date, and independent between dates."""
+    ) -> Iterator[np.ndarray]:
+        """Yield draws that are joint within each date, and independent between dates."""
         fits = ((self.at(time), at) for time, at in requests)
-        return [fit.draws(at, count, rng) for fit, at in fits if fit]
+        return (fit.draws(at, count, rng) for fit, at in fits if fit)
 
     def records(self) -> Iterator[tuple[str, Record]]:
         """Yield the summaries, and then each date's fit."""

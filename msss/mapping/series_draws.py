@@ -4,11 +4,12 @@ Each date gives errors of unit variance with its own correlation between places.
 are chained from date to date, with the correlation that the backgrounds found there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import special
 
 from msss.mapping.borrowed import BorrowedSurface, Latent
 from msss.mapping.design import Columns
@@ -27,20 +28,22 @@ def draws(
     requests: Sequence[tuple[str, Columns]],
     count: int,
     rng: np.random.Generator,
-) -> list[np.ndarray]:
-    """Return `count` draws of the field at the places of each (time, places), in time order."""
+) -> Iterator[np.ndarray]:
+    """Yield `count` draws of the field at the places of each (time, places), in time order."""
     if not requests:
-        return []
+        return
     keys = [at["lat"] + 1j * at["lon"] for _, at in requests]
     places, visits = np.unique(np.concatenate(keys), return_counts=True)
     places = places[visits > 1]
     again = {"lon": places.imag, "lat": places.real}
     # For each place that is asked for more than once: its last errors, and what is left of them.
     errors, memory = np.zeros((len(places), count)), np.zeros(len(places))
+    # One factor a draw turns normal errors into Student's t, and leaves their correlations alone.
+    calm = rng.uniform(size=count)
     asked = [time for time, _ in requests]
     fits.expect(asked)
     times = sorted({*fits.summaries, *asked}, key=lambda time: (len(time), time))
-    position, results = times.index(asked[0]), []
+    position = times.index(asked[0])
     for (time, at), own in zip(requests, keys, strict=True):
         while times[position] != time:
             if np.abs(memory).max(initial=0) > _FORGOTTEN:
@@ -54,9 +57,9 @@ def draws(
         kept = memory[slots, None].clip(-1, 1)
         errors[slots] = new[rows] = kept * errors[slots] + np.sqrt(1 - kept**2) * new[rows]
         memory[slots] = 1
-        drawn = latent.mean[:, None] + np.sqrt(latent.field)[:, None] * new
-        results.append(fit.ground.scale.inverse(drawn))
-    return results
+        if np.isfinite(freedom := fit.freedom):
+            new *= np.sqrt((freedom - 2) / special.chdtri(freedom, calm))
+        yield fit.ground.scale.inverse(latent.mean[:, None] + np.sqrt(latent.field)[:, None] * new)
 
 
 def _unit_errors(

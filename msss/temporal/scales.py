@@ -1,8 +1,31 @@
-"""How a field's variance is spread over scales, and random fields with such a spread."""
+"""The shape of the backgrounds' errors: their tails, and their spread over scales."""
 
 import numpy as np
+from scipy import special
 
 from msss.temporal.pyramid import Pyramid, Sites
+from msss.temporal.tile import Background
+
+_SAMPLED, _LEAST_A_DATE, _LEAST_FREEDOM = 4000, 20, 3
+
+
+def tail_freedom(values: np.ndarray, background: Background) -> float:
+    """Return the degrees of freedom of the Student's t that the residuals follow.
+
+    A few places, such as the edges of clouds, err far more than the rest. Normal intervals would
+    hold at 95% but be too wide in the middle, and so would the chance of passing a threshold.
+    """
+    some, sizes = slice(None, None, values.shape[1] // _SAMPLED + 1), []
+    for own, mean, variance in zip(values, background.mean, background.variance, strict=True):
+        seen = np.isfinite(own[some])
+        if seen.sum() >= _LEAST_A_DATE:
+            residuals = (own[some] - mean[some])[seen]
+            z = (residuals - residuals.mean()) / np.sqrt(variance[some][seen])
+            sizes.append(np.abs(z) / (z.std() or 1))
+    middle, far = np.quantile(np.concatenate(sizes), [0.5, 0.95]) if sizes else (0, 0)
+    freedoms = np.geomspace(30, _LEAST_FREEDOM, 20)
+    ratios = special.stdtrit(freedoms, 0.975) / special.stdtrit(freedoms, 0.75)
+    return float(np.interp(far / middle, ratios, freedoms, left=np.inf)) if middle else np.inf
 
 
 def band_variances(sites: Sites, fields: np.ndarray) -> np.ndarray:
