@@ -80,11 +80,13 @@ class _Band:
             noise = self.variance * self._odds * (_DOUBT / unit**2) + JITTER
         z /= unit
         shared = self.covariance.fit(z, noise, self.mass, last)
-        solved = self._by_region(z, noise) if last and self._regions else solve(shared, z, noise)
+        is_regional = last and bool(self._regions)
+        solved = self._by_region(z, noise) if is_regional else solve(shared, z, noise)
         total = 1 / solved.diagonal
         variance = np.maximum(total - noise, 0) + JITTER
         self.mean: np.ndarray = (z - solved.product * total) * unit
-        self.variance: np.ndarray = variance * unit**2
+        if not is_regional:  # whose variances would show the regions' edges
+            self.variance: np.ndarray = variance * unit**2
         self._first = False
         if last:
             # The posterior's covariance is N - N A N, so its correlations follow from A's.
