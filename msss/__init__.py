@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from msss.mapping.mapper import Mapper
     from msss.mapping.stored import load
     from msss.model.estimator import MSSS
+    from msss.report.plot import plot
     from msss.selection import GLMSelector, HingeBasis, LinearSelector
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "Mapper",
     "fill",
     "load",
+    "plot",
     "priors",
     "read",
     "run",
@@ -40,6 +42,7 @@ _HOMES = {
     "Mapper": "msss.mapping.mapper",
     "fill": "msss.mapping.fill",
     "load": "msss.mapping.stored",
+    "plot": "msss.report.plot",
     "read": "msss.io",
     "run": "msss.cli.run",
 }

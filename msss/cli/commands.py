@@ -46,6 +46,9 @@ Level = Annotated[str | None, _text("--level", "L", "A level's value, or DIMENSI
 Group = Annotated[str | None, _text("--group", "G", "The NetCDF group that holds the variable.")]
 Crs = Annotated[str | None, _text("--crs", "CRS", "The coordinates' system, such as EPSG:32633.")]
 Missing = Annotated[list[float] | None, _text("--missing", "X", "A no-data value. Repeatable.")]
+Overrides = Annotated[
+    list[str] | None, _text("--set", "KEY=VALUE", "Change a key, as in figures=pdf. Repeatable.")
+]
 Like = Annotated[str | None, _text("--like", "GRID", "A file whose grid to use.")]
 Spacing = Annotated[float | None, _text("--spacing-km", "KM", "The cell size of a new grid.")]
 Crop = Annotated[bool, Option("--crop", help="End the grid at the region.")]
@@ -76,10 +79,7 @@ def run(
         Path | None,
         Option("--out", "-o", metavar="DIR", help="The output folder.  [default: msss-CONFIG]"),
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        _text("--set", "KEY=VALUE", "Change a key, as in grid.spacing_km=8. Repeatable."),
-    ] = None,
+    overrides: Overrides = None,
 ) -> None:
     """Fit, score and map the models of a config, and write a report."""
     from msss.cli.config_file import load_config
@@ -96,11 +96,13 @@ def demo(
     out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The output folder.")] = Path(
         "msss-demo"
     ),
+    overrides: Overrides = None,
 ) -> None:
     """Make a synthetic East + West albedo scene, and run it."""
-    from msss.cli.demo import run_demo
+    with _importing():
+        from msss.cli.demo import run_demo
 
-    print(run_demo(out))
+    print(run_demo(out, overrides or ()))
 
 
 @app.command()
@@ -229,6 +231,31 @@ def predict(
     choices = {"variable": variable, "group": group, "crs": crs}
     target = mapper.target(at, like, spacing_km, region=region, crop=crop, **choices)
     _finish(predict(mapper, target, mapper.moments(target, time), out))
+
+
+@app.command()
+def plot(
+    result: Annotated[str, Argument(metavar="RESULT", help="From `msss fill` or `msss predict`.")],
+    out: Annotated[Path, Option("--out", "-o", metavar="OUT", help="A .png, .pdf or .svg.")],
+    time: Annotated[
+        list[str] | None, _text("--time", "T", "A time to draw, or its index. Repeatable.")
+    ] = None,
+    at: Annotated[
+        list[str] | None, _text("--at", "LON,LAT", "Draw the series at a place. Repeatable.")
+    ] = None,
+    observations: Annotated[
+        list[str] | None,
+        _text("--observations", "FILE", "What was fitted, if the result lacks it. Repeatable."),
+    ] = None,
+    crs: Crs = None,
+) -> None:
+    """Draw a result's observations, mean and interval: as maps, or the series at a place."""
+    with _importing():
+        from msss.report.plot import plot
+
+    places = [place.split(",") for place in at] if at else None
+    plot(result, observations or None, time=time or None, at=places, out=out, crs=crs)
+    print(f"Wrote {out}")
 
 
 @app.command()

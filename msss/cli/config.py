@@ -174,6 +174,17 @@ class GridSettings(Section):
         return self
 
 
+class FigureSettings(Section):
+    """The format in which figures are written, beside the PNG files that the report shows."""
+
+    format: Annotated[Literal["png", "pdf", "svg"], Folded] = "png"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _format_alone(cls, given: Any) -> Any:
+        return {"format": given} if isinstance(given, str) else given
+
+
 class Series(Section):
     """How files and time steps are grouped into scenes, and whether those inform each other."""
 
@@ -204,6 +215,7 @@ class Config(Section):
     holdout: Holdout = Holdout()
     models: dict[Text, Model] = Field({"default": Model()}, min_length=1, max_length=MAX_MODELS)
     grid: GridSettings = GridSettings()
+    figures: FigureSettings = FigureSettings()
     series: Series = Series()
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] | None = None
     scheduler: Text | None = None

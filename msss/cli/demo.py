@@ -54,10 +54,10 @@ def run_demo(out: Path, overrides: Sequence[str] = (), stride: int = 1) -> str:
         config = load_config(staging / CONFIG_NAME, overrides)
         # Users edit the config, so it stays off the list of files that a later run may clear.
         (staging / CONFIG_NAME).unlink()
-        check_folder(out, output_names(config, is_series=False), [])
+        check_folder(out, output_names(config, is_series=False, has_truth=True), [])
         step("Making a synthetic scene")
-        scene.write_scene(staging, stride=stride)
-        truth = {"view_zenith": scene.VIEW_ZENITH_BIAS}
+        truth = scene.SyntheticScene()
+        truth.write(staging, stride)
         summary = Study(config, open_study(config), Shelf()).write(staging, truth)
         if not kept.exists():
             (staging / CONFIG_NAME).write_bytes(CONFIG.encode())

@@ -1,114 +1,108 @@
 """A run's figures and its table of scores."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import shapely
+from matplotlib.figure import Figure
 
-from msss.geo.raster import Raster, cell_means, longer_side
-from msss.io.dates import Observations
+from msss.cli.album import Album
+from msss.io.dates import Date, Observations
 from msss.io.formats.tables import write_csv
-from msss.io.grid import Grid
-from msss.io.pixels import Tile
-from msss.mapping.holdout import KINDS, Split
-from msss.mapping.predictions import Blocks, Moment
-from msss.mapping.targets import Target
+from msss.io.timeline import Timeline, spoken
+from msss.mapping.holdout import KINDS
 from msss.mapping.validation import SCORES
-from msss.report import diagnostics
+from msss.report import diagnostics, pictures, series, style
 from msss.report.base_map import BaseMap
-from msss.report.panels import WIDTH_COLOURS, ColourScale, Panel, draw_maps
-from msss.report.report import shown_units, value_label
+from msss.report.dated_maps import MOST_ROWS, DateRow, draw_dates, spread, value_label
+from msss.report.panels import ColourScale, Panel, draw_maps, with_units
+from msss.report.pictures import NOTHING, Picture
+from msss.report.report import in_time_order, knots_in_words, main_model
+from msss.runtime.parallel import meanwhile
+from msss.studies.scene_truth import BASELINE, Comparison
 
-MAX_SHEET_PANELS = 36
-_PICTURE_PIXELS, _THUMBNAIL_PIXELS = 1400, 700
 _FIT_COLUMNS = ("knots", "depth", "iterations", "converged", "seconds")
 
-#: For some times, a picture of each of "mean", "width" and "depth", or in a series of the first.
-Pictures = dict[str, dict[str, Raster]]
+#: Figures as they are drawn, with the names of their PNG files.
+Figures = Iterator[tuple[str, Figure]]
 
 
-class Album:
-    """Pictures of each model's maps on a `target`, taken as they are written.
-
-    They show every few cells of `plane`, a north-up grid that may be the target itself.
-    """
-
-    def __init__(self, target: Target, plane: Target, is_series: bool) -> None:
-        assert plane.projection is not None
-        self.pictures: dict[str, Pictures] = {}
-        self._layers = ["mean"] if is_series else ["mean", "width", "depth"]
-        grid, most = plane.grid, _THUMBNAIL_PIXELS if is_series else _PICTURE_PIXELS
-        step = min(math.ceil(max(grid.shape) / most), *grid.shape)
-        rows, columns = (np.arange(step // 2, size, step) for size in grid.shape)
-        side, self._shape = grid.x[1] - grid.x[0], (len(rows), len(columns))
-        left, top = grid.x[0] - side / 2, grid.y[0] + side / 2
-        bounds = (left, top - len(rows) * step * side, left + len(columns) * step * side, top)
-        self.bounds, self.projection = bounds, plane.projection
-        if target is plane:
-            pixels = np.add.outer(rows * grid.shape[1], columns).ravel()
-        else:
-            lon, lat = Grid.regular(grid.x[columns], grid.y[rows], grid.crs).lonlat()
-            pixels = target.locator.find(lon.ravel(), lat.ravel())
-        self._rows, self._columns = np.divmod(pixels, target.locator.grid.shape[1])
-
-    def blank(self, times: list[str]) -> Pictures:
-        """Return empty pictures for as many of the times as a contact sheet holds."""
-        picks = np.linspace(0, len(times) - 1, MAX_SHEET_PANELS * bool(times)).round().astype(int)
-        return {
-            times[index]: {
-                layer: Raster(np.full(self._shape, np.nan, "f4"), self.bounds, self.projection)
-                for layer in self._layers
-            }
-            for index in np.unique(picks)
-        }
-
-    def watching(
-        self, predictions: Iterable[tuple[Moment, Tile, Blocks]], pictures: Pictures
-    ) -> Iterator[tuple[Moment, Tile, Blocks]]:
-        """Pass predictions on, and copy their share into the pictures."""
-        for moment, tile, blocks in predictions:
-            if moment.time in pictures and "mean" in blocks:
-                rows, columns = self._rows - tile[0].start, self._columns - tile[1].start
-                height, width = blocks["mean"].shape
-                own = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-                seen = {name: block[rows[own], columns[own]] for name, block in blocks.items()}
-                seen["width"] = seen["upper"] - seen["lower"]
-                for layer, raster in pictures[moment.time].items():
-                    raster.values.reshape(-1)[own] = seen[layer]
-            yield moment, tile, blocks
+def write_figures(folder: Path, figures: Figures, format: str) -> None:
+    """Write each figure as a PNG, for the report, and also in `format` if that is another."""
+    written = None
+    for name, canvas in figures:
+        if format != "png":
+            style.save(canvas, (folder / name).with_suffix(f".{format}"))
+        # matplotlib draws on one thread only, but another can compress the picture meanwhile.
+        write = style.rendered(canvas, folder / name)
+        if written:
+            written()
+        written = meanwhile(write)
+    if written:
+        written()
 
 
-def draw_scene(
-    folder: Path, summary: dict, album: Album, obs: Observations, split: Split, traces: dict
-) -> None:
-    """Draw the figures of a run on one scene."""
-    records, title = summary["models"], summary["title"]
-    _draw_maps(folder, summary, album, obs, split)
+def scene_figures(
+    summary: dict,
+    album: Album,
+    date: Date,
+    held_out: shapely.Geometry | None,
+    traces: dict,
+    truth: Comparison | None,
+) -> Figures:
+    """Draw the figures of a run on one scene. `held_out` outlines what was hidden."""
+    yield from _scene_maps(summary, album, date, held_out, truth)
+    title = summary["title"]
     if any(map(len, traces.values())):
-        diagnostics.draw_trace(folder / "trace.png", traces, title)
-    if summary["holdout"]["training"] < summary["observations"]:
-        diagnostics.draw_calibration(folder / "calibration.png", records, title)
-        diagnostics.draw_distance(folder / "distance.png", records, shown_units(summary), title)
+        yield "trace.png", diagnostics.draw_trace(traces, title)
+    yield from _validation(summary, summary)
 
 
-def draw_series(folder: Path, summary: dict, album: Album, labels: dict[str, str]) -> None:
-    """Draw a contact sheet for each model of a series, and its scores."""
-    scenes, frame = summary["scenes"], BaseMap(album.projection, album.bounds)
-    sheets = {
-        name: [Panel(labels[time], own["mean"]) for time, own in pictures.items()]
-        for name, pictures in album.pictures.items()
-    }
-    rasters = [panel.raster for panels in sheets.values() for panel in panels]
-    scale = ColourScale.spanning(value_label(summary), rasters)
-    for name, panels in sheets.items():
-        note = f"Predictive mean, {len(panels)} of {len(scenes)} scenes."
-        title = summary["title"] + f": {name}" * (len(sheets) > 1)
-        draw_maps(folder / summary["sheets"][name], frame, panels, scale, heading=title, note=note)
-    if any(model["scores"] for scene in scenes for model in scene["models"].values()):
-        units = shown_units(summary)
-        diagnostics.draw_series_scores(folder / "scores.png", scenes, units, summary["title"])
+def series_figures(
+    summary: dict, album: Album, timeline: Timeline, observed: Mapping[str, Picture]
+) -> Figures:
+    """Draw a series: a few dates in full, contact sheets, and every date's scores."""
+    frame, title = BaseMap(album.view.projection, album.view.bounds), summary["title"]
+    labels = dict(zip(timeline.times, spoken(timeline.times), strict=True))
+    failed = {failure.get("time") for failure in summary["failures"]}
+    main = album.pictures[name := main_model(summary["scenes"][0]["models"])]
+    rows = [
+        DateRow(labels[time], observed.get(time), main[time]["mean"], main[time]["width"])
+        for time in spread([time for time in album.times if time not in failed], MOST_ROWS)
+    ]
+    several = len(album.pictures) > 1
+    if rows:
+        heading = title + f": {name}" * several
+        yield "overview.png", draw_dates(frame, rows, summary, len(labels), heading)
+
+    def layers(layer: str) -> list[Picture]:
+        return [own[layer] for model in album.pictures.values() for own in model.values()]
+
+    def sheet(own: Mapping[str, Picture], scale: ColourScale, what: str, heading: str) -> Figure:
+        panels = []
+        for time in album.times:
+            picture = own.get(time, NOTHING)
+            is_empty = not np.isfinite(picture.values).any()
+            remark = "" if not is_empty else "failed" if time in failed else "none"
+            panels.append(Panel(labels[time].removesuffix(" UTC"), picture, scale, remark))
+        share = "all" if len(panels) == len(labels) else f"{len(panels)}, evenly spread, of the"
+        clock = " Times are UTC." * labels[timeline.times[0]].endswith("UTC")
+        note = f"{what}, on {share} {len(labels):,} dates.{clock}"
+        return draw_maps(frame, panels, heading=heading, note=note)
+
+    values = ColourScale.spanning(value_label(summary), [*observed.values(), *layers("mean")])
+    widths = ColourScale.widths(summary["units"], layers("width"))
+    yield "observations.png", sheet(observed, values, "Observations", title)
+    for name, model in album.pictures.items():
+        means, spans = ({time: model[time][key] for time in model} for key in ("mean", "width"))
+        heading = title + f": {name}" * several
+        yield summary["sheets"][name], sheet(means, values, "Predictive mean", heading)
+        yield summary["interval_sheets"][name], sheet(spans, widths, "Interval width", heading)
+    yield "scores.png", series.draw_scores(timeline, summary["scenes"], summary["units"], title)
+    if "overall" in summary:
+        yield from _validation(summary, summary["overall"])
 
 
 def write_scores(path: Path, summary: dict) -> None:
@@ -123,77 +117,86 @@ def write_scores(path: Path, summary: dict) -> None:
                 row |= {f"{kind}_{score}": value for score, value in held["scores"].items()}
             rows.append(row | {key: model[key] for key in _FIT_COLUMNS} | (model["scores"] or {}))
     rows += summary["failures"]
-    rows.sort(key=lambda row: ("time" not in row, len(row.get("time", "")), row.get("time", "")))
-    write_csv(path, pd.DataFrame(rows, columns=columns).convert_dtypes())
+    write_csv(path, pd.DataFrame(in_time_order(rows), columns=columns).convert_dtypes())
 
 
-def _draw_maps(folder: Path, summary: dict, album: Album, obs: Observations, split: Split) -> None:
-    def panels(layer: str) -> list[Panel]:
-        return [
-            Panel(
-                name,
-                own[layer],
-                f"{summary['models'][name]['knots']:,.0f} knots" * (layer == "depth"),
-            )
-            for name, pictures in album.pictures.items()
-            for own in pictures.values()
-        ]
+def _validation(summary: dict, scored: dict) -> Figures:
+    """Draw the scores of one scene or, pooled, of a series."""
+    models = {name: own for name, own in scored["models"].items() if own["holdouts"]}
+    tests = {"Held out": models} if models else {}
+    if models:
+        yield "calibration.png", diagnostics.draw_calibration(models, summary["title"])
+    if "truth" in summary:
+        tests = {"Under the clouds": summary["truth"]["models"]} | tests
+    if tests:
+        yield "distance.png", diagnostics.draw_distance(tests, summary["units"], summary["title"])
 
-    def rasters(panels: list[Panel]) -> list[Raster]:
-        return [panel.raster for panel in panels]
 
-    means, widths, depths, observed = *map(panels, ("mean", "width", "depth")), _observed(obs)
-    frame = BaseMap(album.projection, album.bounds)
-    units = f" ({shown_units(summary)})" if shown_units(summary) else ""
+def _scene_maps(
+    summary: dict,
+    album: Album,
+    date: Date,
+    held_out: shapely.Geometry | None,
+    truth: Comparison | None,
+) -> Figures:
+    frame, obs = BaseMap(album.view.projection, album.view.bounds), date.read()
+    maps = {name: own[date.time] for name, own in album.pictures.items()}
+    records, main = summary["models"], main_model(summary["models"])
+
+    def drawn(panels: list[Panel], note: str = "", **options: object) -> Figure:
+        return draw_maps(frame, panels, heading=summary["title"], note=note, **options)  # type: ignore[arg-type]
+
+    def each(layer: str) -> list[Picture]:
+        return [own[layer] for own in maps.values()]
+
+    pooled = pictures.observed(album.view, date, obs)
     # The observations set the scale, so that a model which swings wildly in a gap cannot.
-    values = ColourScale.spanning(value_label(summary), rasters(observed))
-    width = ColourScale.spanning(
-        f"Width of the 95% interval{units}", rasters(widths), WIDTH_COLOURS, log=True
-    )
-    levels = ColourScale.counting("Levels of the tree in use (1: roots only)", rasters(depths))
-    title, blocks = summary["title"], split.block_edges(obs)
-    held = "Outlined squares are held out." if blocks is not None else ""
-    unseen = "Held-out blocks are gaps here." if held and not summary["holdout"]["refit"] else ""
+    values = ColourScale.spanning(value_label(summary), [pooled])
+    true = [Panel("Truth", truth.field, values)] if truth else []
+    mean = Panel("Predictive mean", maps[main]["mean"], values, main * (len(maps) > 1))
+    yield "overview.png", drawn([Panel("Observations", pooled, values), mean, *true])
+    means = [Panel(name, own["mean"], values) for name, own in maps.items()]
+    yield "prediction.png", drawn([*means, *true], "Predictive mean.")
 
-    shrunk = [panel for panel in means if summary["models"][panel.title]["unselected"] == "shrink"]
-    main = (shrunk or means)[0]
-    pooled = observed if len(observed) == 1 else _observed(obs, apart=False)
-    pair = [*pooled, Panel("Predictive mean", main.raster, main.title * (len(means) > 1))]
-    draw_maps(folder / "overview.png", frame, pair, values, heading=title)
-    draw_maps(
-        folder / "prediction.png", frame, means, values, heading=title, note="Predictive mean."
-    )
-    draw_maps(folder / "interval.png", frame, widths, width, heading=title, note=unseen)
-    draw_maps(folder / "resolution.png", frame, depths, levels, heading=title)
-    draw_maps(
-        folder / "observations.png",
-        frame,
-        observed,
-        values,
-        heading=title,
-        note=held,
-        outlines=blocks,
-    )
+    holdout = summary["holdout"]
+    is_partial = holdout["training"] < summary["observations"] and not holdout["refit"]
+    widths = ColourScale.widths(summary["units"], each("width"))
+    panels = [Panel(name, own["width"], widths) for name, own in maps.items()]
+    yield "interval.png", drawn(panels, "What was held out is a gap here." * is_partial)
 
-
-def _observed(obs: Observations, apart: bool = True) -> list[Panel]:
-    """Picture the kept observations; with `apart`, a panel for each of a few satellites."""
-    extent, satellites = obs.footprint.extent, obs.tally.satellites
-    bounds, projection = extent.area.bounds, extent.projection
-    side, spacing = longer_side(bounds), extent.spacing_km * projection.units_per_km
-    views = {"Observations": slice(None)}
-    if apart and 2 <= len(satellites) <= 4:
-        seen_from = obs.columns["satellite_lon"]
-        views = {
-            f"Seen from {abs(lon):g}°{'W' if lon < 0 else 'E'}": seen_from == lon
-            for lon in sorted(satellites)
-        }
-    # Cells wider than the spacing leave no false gaps between neighbouring pixels.
-    cell = float(np.clip(1.5 * spacing * np.sqrt(len(views)), side / 1200, side / 100))
-    if obs.count < 20_000:
-        cell = max(cell, side / 250)  # a lone station stays visible
-    (x, y), values = obs.footprint.plane(), obs.columns["value"]
-    return [
-        Panel(title, cell_means(x[rows], y[rows], values[rows], bounds, cell, projection))
-        for title, rows in views.items()
+    levels = ColourScale.counting("Levels of the tree in use (1: roots only)", each("depth"))
+    panels = [
+        Panel(name, maps[name]["depth"], levels, knots_in_words(records[name])) for name in maps
     ]
+    yield "resolution.png", drawn(panels)
+
+    views = _by_satellite(obs) or {"Observations": pooled}
+    panels = [Panel(title, picture, values) for title, picture in views.items()]
+    note = "Outlined squares are held out." * (held_out is not None)
+    yield "observations.png", drawn(panels, note, outlines=held_out)
+
+    if truth:
+        hidden = Panel("Its part that no satellite saw", truth.clouded, values)
+        yield "truth.png", drawn([Panel("The true field", truth.field, values), hidden])
+        scores, units = summary["truth"], summary["units"]
+        errors = ColourScale.errors(with_units("Mean minus truth", units), truth.errors.values())
+        methods = [(name, truth.errors[name], scores["models"][name]["scores"]) for name in maps]
+        methods += [(f"Baseline: {BASELINE}", truth.baseline_errors, scores["baselines"][BASELINE])]
+        panels = [
+            Panel(name, picture, errors, f"RMSE under clouds {own['mse'] ** 0.5:#.3g}")
+            for name, picture, own in methods
+        ]
+        yield "error.png", drawn(panels)
+
+
+def _by_satellite(obs: Observations) -> dict[str, Picture]:
+    """Picture what each of a few satellites saw."""
+    if not 2 <= len(satellites := obs.tally.satellites) <= 4:
+        return {}
+    values, seen_from = obs.columns["value"], obs.columns["satellite_lon"]
+    return {
+        f"Seen from {abs(lon):g}°{'W' if lon < 0 else 'E'}": pictures.scattered(
+            obs.footprint, values, seen_from == lon, 1 / len(satellites)
+        )
+        for lon in sorted(satellites)
+    }

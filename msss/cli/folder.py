@@ -18,8 +18,9 @@ from msss.runtime.ownership import require_disposable
 SUMMARY, REPORT = "summary.json", "report.html"
 FINISHED, _PLAN, _LOCK = "finished-scenes", "plan.json", ".msss-run.lock"
 _SUFFIXES = {"netcdf": ".nc", "zarr": ".zarr", "geotiff": ".tif"}
-_FIGURES = ("overview", "prediction", "interval", "resolution", "observations")
-_DIAGNOSTICS = ("calibration", "distance", "trace")
+_FIGURES = ("overview", "observations", "calibration", "distance")
+_SCENE_FIGURES = ("prediction", "interval", "resolution", "trace")
+_TRUTH_FIGURES = ("truth", "error")
 _WINDOWS_DEVICES = r"con|prn|aux|nul|com\d|lpt\d"
 
 
@@ -46,17 +47,19 @@ def model_files(config: Config) -> dict[str, dict[str, str]]:
     }
 
 
-def sheet_names(config: Config) -> dict[str, str]:
-    """Return the file name of each model's contact sheet."""
-    return {name: f"contact-sheet-{stem}.png" for name, stem in file_stems(config.models).items()}
+def sheet_names(config: Config, kind: str = "contact") -> dict[str, str]:
+    """Return the file name of each model's contact sheet, or of its sheet of another `kind`."""
+    return {name: f"{kind}-sheet-{stem}.png" for name, stem in file_stems(config.models).items()}
 
 
-def output_names(config: Config, is_series: bool) -> list[str]:
+def output_names(config: Config, is_series: bool, has_truth: bool = False) -> list[str]:
     """Return every file that a run may write."""
     files = [file for own in model_files(config).values() for file in own.values()]
-    if is_series:
-        return [*files, *sheet_names(config).values(), "scores.csv", "scores.png", REPORT, SUMMARY]
-    return [*files, *(f"{name}.png" for name in _FIGURES + _DIAGNOSTICS), REPORT, SUMMARY]
+    stems = [*_FIGURES, *(["scores"] if is_series else _SCENE_FIGURES), *_TRUTH_FIGURES * has_truth]
+    for kind in ("contact", "interval") * is_series:
+        stems += [name.removesuffix(".png") for name in sheet_names(config, kind).values()]
+    files += [f"{stem}.{ending}" for ending in {"png", config.figures.format} for stem in stems]
+    return [*files, *["scores.csv"] * is_series, REPORT, SUMMARY]
 
 
 @contextmanager

@@ -73,7 +73,7 @@ def run_config(config: Config, out: str | os.PathLike | None = None) -> Outcome:
 def _resume(config: Config, inputs: Inputs, out: Path, protected: list[Any]) -> tuple[Shelf, int]:
     """Return the shelf of a series, and its seed: the last run's, if it had these settings."""
     plan = folder.finished_plan(out, protected)
-    shared = config.model_dump(exclude=_NOT_SHARED | {"models"})
+    shared = config.model_dump(exclude=_NOT_SHARED | {"models", "figures"})
     settings = digest([__version__, shared, [*map(fingerprint, inputs.side_files)]])
     seed = plan["seed"] if plan.get("settings") == settings else as_seed(config.seed)
     plan = {"msss_version": __version__, "settings": settings, "seed": seed}

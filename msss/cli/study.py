@@ -9,6 +9,7 @@ from typing import Any
 
 from msss import __version__
 from msss.cli import figures, folder
+from msss.cli.album import Album
 from msss.cli.config import Config
 from msss.errors import InputError
 from msss.geo.footprint import Extent
@@ -28,7 +29,10 @@ from msss.mapping.targets import Target
 from msss.mapping.tasks import Task, reason
 from msss.model.estimator import MSSS
 from msss.report.report import write_report
+from msss.report.series import breaks
 from msss.runtime import progress
+from msss.studies import scene_truth
+from msss.studies.scene import SyntheticScene
 
 _FIELD = ("variable", "long_name", "units", "quality")
 
@@ -90,17 +94,18 @@ class Study:
         next(own for own in moments if own.time in extents).cells(self.domain, self.target)
         self.reused = set(times)
 
-    def write(self, staging: Path, truth: dict | None = None) -> dict[str, Any]:
+    def write(self, staging: Path, truth: SyntheticScene | None = None) -> dict[str, Any]:
         """Write the whole run into a folder, and return its summary.
 
-        `truth` holds the covariate effects that synthetic data were made with.
+        `truth` is what synthetic data were made from.
         """
         config, inputs = self.config, self.inputs
-        album, traces = figures.Album(self.target, self.plane, inputs.is_series), {}
+        traces, also = {}, scene_truth.LAYERS if truth else ()
+        album = Album(self.target, self.plane, [*self.shown], inputs.is_series, also)
         for name in config.models:
             with _naming(name), progress.under(name):
                 mapper = self._fit(name)
-                album.pictures[name] = self._map(name, mapper, staging, album)
+                self._map(name, mapper, staging, album)
             mapper.save(staging / folder.model_files(config)[name]["model"])
             if not inputs.is_series:
                 traces[name] = mapper.models_[0].trace_
@@ -121,14 +126,21 @@ class Study:
         if inputs.is_series:
             summary |= self._describe_series() | {"config": config.resolved()}
             figures.write_scores(staging / "scores.csv", summary)
-            figures.draw_series(staging, summary, album, self.shown)
+            observed = album.observations(inputs.dates, self.shelf)
+            drawn = figures.series_figures(summary, album, inputs.timeline, observed)
         else:
             (scene,) = self.scenes.values()
-            summary |= scene | ({"true_effects": truth} if truth else {})
-            summary["config"] = config.resolved()
+            summary |= scene | {"config": config.resolved()}
             for name, files in folder.model_files(config).items():
                 summary["models"][name]["files"] = files
-            figures.draw_scene(staging, summary, album, inputs.dates[0].read(), self.split, traces)
+            date, comparison = inputs.dates[0], None
+            if truth:
+                maps = {name: own[date.time] for name, own in album.pictures.items()}
+                comparison = scene_truth.compare(truth, album.view, maps, date.read())
+                summary |= {"true_effects": scene_truth.EFFECTS, "truth": comparison.scores}
+            held_out = self.split.block_edges(date.read())
+            drawn = figures.scene_figures(summary, album, date, held_out, traces, comparison)
+        figures.write_figures(staging, drawn, config.figures.format)
         page = "series.html" if inputs.is_series else "scene.html"
         write_report(staging / folder.REPORT, page, summary)
         folder.write_summary(staging, summary)
@@ -158,8 +170,8 @@ class Study:
             self.scenes[time]["models"][name] = record | timing | scores[time]
         return mapper
 
-    def _map(self, name: str, mapper: Mapper, staging: Path, album: figures.Album) -> dict:
-        """Write a model's grid, and return its pictures."""
+    def _map(self, name: str, mapper: Mapper, staging: Path, album: Album) -> None:
+        """Write a model's grid, and picture it."""
         config, target, timeline = self.config, self.target, mapper.timeline_
         if mapper.fits_.kind == "across" and target.areas:  # a date is known wherever any was seen
             target = replace(target, areas={"": target.areas[""]})
@@ -167,7 +179,6 @@ class Study:
         moments = moments_of(target, timeline, mapper.inputs_)
         limit, path = config.grid.max_distance_km, folder.model_files(config)[name]["grid"]
         prediction = Prediction(mapper, target, moments, names, limit, self.shelf)
-        pictures = album.blank([time for time in timeline.times if time not in self.failures])
         with open_output(
             staging / path,
             target,
@@ -178,7 +189,7 @@ class Study:
             ["filled"],
             config.title,
         ) as output:
-            output.write(album.watching(prediction, pictures))
+            output.write(album.watching(name, prediction))
             own = {"model": name, "model_arguments": config.model_arguments(name)}
             output.writer.describe(own | {"seed": config.seed})
         self.failures = prediction.failures | self.failures
@@ -188,7 +199,6 @@ class Study:
                 or "No cell of the grid is both in the region and near enough to the data. "
                 "Lower grid.spacing_km, or raise grid.max_distance_km."
             )
-        return pictures
 
     def _each(
         self, kind: str, task_for: Callable[[Date], Task], causes: dict[str, str] | None = None
@@ -241,6 +251,7 @@ class Study:
             time, error = next(iter(self.failures.items()))
             raise InputError(f"All {len(self.shown):,} scenes failed. The first, {time}: {error}")
         failed = [time for time in self.shown if time in self.failures]
+        shown = [*self.shown.values()]
         return {
             "reused": len(self.reused.intersection(good)),
             "failures": [
@@ -253,7 +264,9 @@ class Study:
             "scenes": [
                 {"scene": self.shown[time], **self.scenes[time], "time": time} for time in good
             ],
+            "breaks": [shown[at - 1 : at + 1] for at in breaks(self.inputs.timeline)],
             "sheets": folder.sheet_names(self.config),
+            "interval_sheets": folder.sheet_names(self.config, "interval"),
         }
 
 

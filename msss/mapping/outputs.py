@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from msss.errors import InputError
+from msss.geo.projections import is_lonlat
 from msss.io import labelled
 from msss.io.cf.mappings import find_mapping
 from msss.io.formats.tables import Table, TableCatalog, is_table, is_table_output, write_table
@@ -32,6 +33,7 @@ class Output:
     target: Target
     timeline: Timeline
     writer: GridWriter
+    table_attrs: dict[str, Any]
 
     def write(self, predictions: Iterable[tuple[Moment, Tile, Blocks]]) -> None:
         """Store each tile as it comes."""
@@ -57,7 +59,11 @@ class Output:
             origin = places.catalog.table.cells.assign(**numbers).reset_index(drop=True)
         rows, added = self._by_row()
         frame = origin.iloc[rows].rename(columns={name: f"input_{name}" for name in added})
-        return (frame if len(rows) == len(origin) else frame.reset_index(drop=True)).assign(**added)
+        frame = (frame if len(rows) == len(origin) else frame.reset_index(drop=True)).assign(
+            **added
+        )
+        frame.attrs |= self.table_attrs
+        return frame
 
     def table(self) -> tuple[Table, dict[str, np.ndarray]]:
         """Return the target's table as it was saved, and the columns to add to it."""
@@ -113,7 +119,7 @@ def open_output(
         dtypes=dict.fromkeys(names if out is None else exact, "f8"),
         on_disk=not target.is_points and (is_lazy or cells > MAX_CELLS_IN_MEMORY),
     ) as writer:
-        yield Output(target, Timeline(times, calendar), writer)
+        yield Output(target, Timeline(times, calendar), writer, _table_attrs(field, target))
 
 
 def write_tables(out: str | os.PathLike, outputs: Sequence[Output], synthetic: Any) -> None:
@@ -129,6 +135,13 @@ def write_tables(out: str | os.PathLike, outputs: Sequence[Output], synthetic: A
 def count_places(target: Target, moments: Sequence[Moment]) -> int:
     """Return how many values a result has room for."""
     return math.prod(target.grid.shape) * (len(moments) if moments[0].step is not None else 1)
+
+
+def _table_attrs(field: Mapping[str, Any], target: Target) -> dict[str, Any]:
+    """Return what the columns of a DataFrame cannot say for themselves."""
+    attrs = {key: field.get(key) for key in ("variable", "long_name", "units", "synthetic")}
+    places = target.locator.grid.places
+    return attrs | ({"crs": places.crs.srs} if places and not is_lonlat(places.crs) else {})
 
 
 def _in_form_of(result: Any, target: Target, steps: Sequence[int] | None) -> Any:

@@ -1,4 +1,4 @@
-"""What every panel of a run shares: an equal-area plane, borders and a graticule.
+"""What every panel of a figure shares: an equal-area plane, borders and a graticule.
 
 Lines are projected once, then drawn on plain axes, which is many times quicker than a map axes
 for each panel and never reaches for the network.
@@ -10,7 +10,6 @@ import cartopy.crs as ccrs
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
-from matplotlib.image import AxesImage
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
@@ -18,9 +17,9 @@ from matplotlib.ticker import MaxNLocator
 from msss.geo import Projection, borders, wrap_longitude
 from msss.geo.raster import Bounds, Raster
 
+BACKGROUND = "#e4e4e4"
 _MARGIN = 0.015
 _WORLD_PIXELS = 1400
-_BACKGROUND = "#f1f1f1"
 _STRAIGHT, _GEODESIC = ccrs.PlateCarree(), ccrs.Geodetic()
 
 
@@ -54,11 +53,10 @@ class BaseMap:
 
         window = self._window()
         self._graticule, self._ticks = self._lay_graticule(window)
-        self._outlines = [
-            self.path(_near(lines, window)) for lines in (borders.coastlines(), borders.countries())
-        ]
+        lines = shapely.multilinestrings(_lines([borders.coastlines(), borders.countries()]))
+        self._outlines = self.path(_near(lines, window))
         is_wide = self.bounds[2] - self.bounds[0] > 1.2e7
-        self._states = None if is_wide else self.path(_near(_state_lines(), window))
+        self._states: Any = None if is_wide else self.path(_near(_state_lines(), window))
 
     @property
     def aspect(self) -> float:
@@ -67,12 +65,11 @@ class BaseMap:
         return (top - bottom) / (right - left)
 
     @property
-    def name(self) -> str:
-        """The projection, for a caption."""
-        if self._is_world:
-            return "Equal Earth"
+    def credit(self) -> str:
+        """The projection and the borders' sources, for a caption."""
         operation = self.projection.crs.coordinate_operation
-        return operation.method_name if operation else self.projection.crs.name
+        name = operation.method_name if operation else self.projection.crs.name
+        return f"{name} projection. {borders.CREDIT}."
 
     def path(self, lines: shapely.Geometry, geodesic: bool = False) -> Path:
         """Project lines given in longitude and latitude, and cut them at the map's edge.
@@ -81,27 +78,31 @@ class BaseMap:
         """
         return _as_path(self._project(lines, geodesic))
 
-    def draw(self, axes: Axes, raster: Raster, **colours: Any) -> AxesImage:
-        """Draw a raster with the base map. `colours` go to `imshow`."""
-        edge = PathPatch(_as_path(self._edge.boundary), fc=_BACKGROUND, ec="none", zorder=-1)
-        axes.add_artist(edge)
-        if raster.projection is not self.projection and (
-            self._is_world or raster.projection.crs != self.projection.crs
+    def fitted(self, raster: Raster) -> Raster:
+        """Return a raster in the map's own projection."""
+        if raster.projection is self.projection or (
+            not self._is_world and raster.projection.crs == self.projection.crs
         ):
-            raster = self._resampled(raster)
-        left, bottom, right, top = raster.bounds
-        image = axes.imshow(
-            raster.values, extent=(left, right, bottom, top), interpolation="nearest", **colours
-        )
-        image.set_clip_path(edge)
-        self.stroke(axes, self._graticule, ec="#00000030", lw=0.3)
-        # A pale edge keeps the lines visible over dark colours.
-        if self._states is not None:
-            self.stroke(axes, self._states, ec="#ffffff38", lw=0.7)
-            self.stroke(axes, self._states, ec="#000000a0", lw=0.25)
-        for outline in self._outlines:
-            self.stroke(axes, outline, ec="#ffffff70", lw=0.9)
-            self.stroke(axes, outline, ec="#1a1a1a", lw=0.35)
+            return raster
+        if self._pixel_places is None:
+            columns = round(_WORLD_PIXELS / max(self.aspect, 1))
+            x, y = _lattice(self.bounds, columns, max(round(columns * self.aspect), 2))
+            self._pixel_places = self.projection.inverse(x, y)
+        return Raster(raster.at(*self._pixel_places), self.bounds, self.projection)
+
+    def draw(self, axes: Axes, weight: float = 1.0) -> None:
+        """Draw the base map around the axes' images, with lines of a relative `weight`."""
+        edge = PathPatch(_as_path(self._edge.boundary), fc=BACKGROUND, ec="none", zorder=-1)
+        axes.add_artist(edge)
+        for image in axes.images if self._is_world else ():
+            image.set_clip_path(edge)
+        weight *= 0.6 if self._states is None else 1
+        self.stroke(axes, self._graticule, ec="#00000030", lw=0.3 * weight)
+        # Of a dark line in a pale casing, one or the other shows on any colour.
+        layers = [(self._states, 0.7)] * (self._states is not None) + [(self._outlines, 1.0)]
+        for colour, width in (("#ffffffe6", 1.3), ("#111111", 0.42)):
+            for path, share in layers:
+                self.stroke(axes, path, ec=colour, lw=width * share * weight)
         self.stroke(axes, edge.get_path(), ec="#444444", lw=0.6, clip_on=False)
 
         left, bottom, right, top = self.bounds
@@ -109,7 +110,6 @@ class BaseMap:
             axis.set_ticks(list(ticks), list(ticks.values()))
         axes.set(xlim=(left, right), ylim=(bottom, top), frame_on=False, aspect="auto")
         axes.tick_params(length=0, labelsize=7, labelcolor="#444444", pad=2)
-        return image
 
     @staticmethod
     def stroke(axes: Axes, path: Path, **style: object) -> None:
@@ -123,13 +123,6 @@ class BaseMap:
         source = _GEODESIC if geodesic else _STRAIGHT
         projected = self._plane.project_geometry(shapely.multilinestrings(parts), source)
         return shapely.clip_by_rect(projected, *self.bounds)
-
-    def _resampled(self, raster: Raster) -> Raster:
-        if self._pixel_places is None:
-            columns = round(_WORLD_PIXELS / max(self.aspect, 1))
-            x, y = _lattice(self.bounds, columns, max(round(columns * self.aspect), 2))
-            self._pixel_places = self.projection.inverse(x, y)
-        return Raster(raster.at(*self._pixel_places), self.bounds, self.projection)
 
     def _window(self) -> Bounds:
         """Return the longitudes (unwrapped about the centre) and latitudes in view."""
@@ -164,8 +157,29 @@ class BaseMap:
                     end = points[np.argmin(points[:, 1 - axis])]
                     reach = 0.01 * (self.bounds[3 - axis] - self.bounds[1 - axis])
                     if end[1 - axis] < self.bounds[1 - axis] + reach and not self._is_world:
-                        ticks[axis][end[axis]] = _degrees(degrees, axis)
+                        ticks[axis][end[axis]] = degrees_text(degrees, axis)
         return _as_path(shapely.GeometryCollection(lines)), ticks
+
+
+class PlainMap:
+    """What stands for a base map where an array does not say where on the Earth it lies."""
+
+    def __init__(self, projection: Projection, bounds: Bounds, names: tuple[str, str]) -> None:
+        self.projection, self.bounds = projection, bounds
+        self.credit = f"Across: {names[0]}. Up: {names[1]}."
+        # The two axes may have different units, so a sliver is stretched.
+        self.aspect = float(np.clip((bounds[3] - bounds[1]) / (bounds[2] - bounds[0]), 0.3, 1.6))
+
+    def fitted(self, raster: Raster) -> Raster:
+        """Return a raster as it is."""
+        return raster
+
+    def draw(self, axes: Axes, weight: float = 1.0) -> None:
+        """Draw plain axes."""
+        axes.set(xlim=self.bounds[::2], ylim=self.bounds[1::2], facecolor=BACKGROUND, aspect="auto")
+        axes.spines[:].set_visible(True)
+        axes.locator_params(nbins=5)
+        axes.tick_params(length=2, labelsize=7, labelcolor="#444444", pad=2)
 
 
 def _state_lines() -> shapely.Geometry:
@@ -174,8 +188,9 @@ def _state_lines() -> shapely.Geometry:
     return shapely.multilinestrings(_lines([borders.states(), shores]))
 
 
-def _degrees(value: float, axis: int) -> str:
-    value = round(float(wrap_longitude(value)), 6)
+def degrees_text(value: float, axis: int, decimals: int = 6) -> str:
+    """Write a longitude (`axis` 0) or a latitude (1) with its hemisphere."""
+    value = round(float(wrap_longitude(value)), decimals)
     side = "" if value in (0, -180) else ("EW", "NS")[axis][value < 0]
     return f"{abs(value):.9g}°{side}"
 

@@ -1,39 +1,33 @@
-"""Maps side by side on one colour scale."""
+"""Maps side by side, with their colour scales."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 import shapely
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from msss.geo import borders
 from msss.geo.raster import Raster
-from msss.report.base_map import BaseMap
-from msss.report.style import figure, shortened
+from msss.report.base_map import BaseMap, PlainMap
+from msss.report.pictures import Dots, Picture
+from msss.report.style import OUTLIER_COLOUR, figure, letter, shortened
 
-# Inches around the panels: for tick labels, a panel's title, the heading, and the colour bar.
-_LEFT, _GAP, _ABOVE, _BELOW, _HEADING, _FOOT = 0.5, 0.12, 0.25, 0.2, 0.35, 0.78
-
-# Without its darkest end, on which borders would vanish.
-WIDTH_COLOURS = mpl.colors.ListedColormap(mpl.colormaps["magma"](np.linspace(0.2, 1, 256)))
-
-
-@dataclass(frozen=True)
-class Panel:
-    """One map, with its title at the left and a remark at the right."""
-
-    title: str
-    raster: Raster
-    remark: str = ""
+# Inches around the panels: for tick labels, a panel's title, the heading, and the colour bars.
+_LEFT, _GAP, _ABOVE, _BELOW, _HEADING, _BARS, _LINE = 0.5, 0.12, 0.25, 0.2, 0.35, 0.62, 0.13
+# Without its darkest end, which looks like the borders.
+_WIDTH_COLOURS = mpl.colors.ListedColormap(mpl.colormaps["magma"](np.linspace(0.2, 1, 256)))
+_SAMPLE = 200_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ColourScale:
     """A colour scale and its label."""
 
@@ -42,103 +36,167 @@ class ColourScale:
     norm: Normalize
 
     @classmethod
-    def spanning(
-        cls, label: str, rasters: Iterable[Raster], cmap: Any = "viridis", log: bool = False
-    ) -> "ColourScale":
-        """Span the middle 99% of the rasters' values, so that outliers do not wash out the map.
-
-        With `log`, a wide range gets a logarithmic scale.
-        """
-        values = np.concatenate([raster.values.ravel() for raster in rasters])
-        values = values[np.isfinite(values) & ((values > 0) | (not log))]
-        sample = values[:: len(values) // 200_000 + 1] if len(values) else [1.0]
-        low, high = map(float, np.quantile(sample, [0.005, 0.995]))
-        if high - low <= 1e-6 * abs(high):
-            half = abs(high) / 100 or 0.5
-            low, high = low - half, high + half
-        if log and high > 4 * low:
-            return cls(label, cmap, LogNorm(low, high))
-        return cls(label, cmap, Normalize(low, high))
+    def spanning(cls, label: str, pictures: Iterable[Picture]) -> "ColourScale":
+        """Span the middle 99% of the values, so that outliers do not wash out the map."""
+        return cls(label, "viridis", Normalize(*_middle(_sample(pictures))))
 
     @classmethod
-    def counting(cls, label: str, rasters: Iterable[Raster]) -> "ColourScale":
+    def widths(cls, units: str, pictures: Iterable[Picture]) -> "ColourScale":
+        """Span the widths of intervals, logarithmically if they differ much."""
+        values = _sample(pictures)
+        low, high = _middle(values[values > 0])
+        norm = LogNorm(low, high) if high > 4 * low else Normalize(low, high)
+        return cls(with_units("Width of the 95% interval", units), _WIDTH_COLOURS, norm)
+
+    @classmethod
+    def errors(cls, label: str, pictures: Iterable[Picture]) -> "ColourScale":
+        """Span errors alike on either side of zero."""
+        reach = max(map(abs, _middle(_sample(pictures))))
+        return cls(label, "RdBu_r", Normalize(-reach, reach))
+
+    @classmethod
+    def counting(cls, label: str, pictures: Iterable[Picture]) -> "ColourScale":
         """Give each whole number from 1 a colour of its own."""
-        most = int(max(np.nanmax(raster.values, initial=2) for raster in rasters))
+        most = int(max(np.nanmax(picture.values, initial=2) for picture in pictures))
         colours = mpl.colormaps["YlGnBu"](np.linspace(0.06, 0.92, most))
         norm = BoundaryNorm(np.arange(most + 1) + 0.5, most)
         return cls(label, mpl.colors.ListedColormap(colours), norm)
 
 
+@dataclass(frozen=True)
+class Panel:
+    """One map, with its title at the left and a remark at the right.
+
+    `outliers` are the longitudes and latitudes of places to mark.
+    """
+
+    title: str
+    picture: Picture
+    scale: ColourScale
+    remark: str = ""
+    outliers: Sequence[np.ndarray] | None = None
+
+
+def with_units(name: str, units: str | None) -> str:
+    """Return a label with its units, of which a pure number has none."""
+    return name if units in (None, "", "1") else f"{name} ({units})"
+
+
 def draw_maps(
-    path: Path,
-    frame: BaseMap,
+    frame: BaseMap | PlainMap,
     panels: Sequence[Panel],
-    scale: ColourScale,
     *,
     heading: str,
     note: str = "",
+    columns: int | None = None,
     outlines: shapely.Geometry | None = None,
-) -> None:
-    """Write a figure of panels that share a frame and a scale.
+) -> Figure:
+    """Return a figure of panels that share a frame, with each colour bar below its columns.
 
     `note` goes in the footer, and `outlines` (longitude and latitude) over every panel.
     """
     count = len(panels)
-    columns = count if count <= 3 else math.ceil(math.sqrt(count))
+    columns = columns or (count if count <= 3 else math.ceil(math.sqrt(count)))
     rows = math.ceil(count / columns)
-    width = min({1: 6.8, 2: 5.0, 3: 4.2}.get(columns, 13 / columns), 5.0 / frame.aspect)
-    height = width * frame.aspect
-    block = columns * (width + _GAP) - _GAP
-    total = (max(block + 2 * _LEFT, 7.0), _HEADING + rows * (_ABOVE + height) + _BELOW + _FOOT)
-    start = (total[0] - block) / 2
-    overlay = None if outlines is None else frame.path(outlines, geodesic=True)
+    tallest = 5.0 if rows < 3 else 3.2
+    width = min({1: 6.8, 2: 5.0, 3: 4.2}.get(columns, 13 / columns), tallest / frame.aspect)
+    height, block = width * frame.aspect, columns * (width + _GAP) - _GAP
+    across = max(block + 2 * _LEFT, 7.0)
+    footer = textwrap.wrap(f"{note} {frame.credit}".strip(), int(across * 18))
+    foot = _BARS + _LINE * len(footer) + 0.04
+    total = (across, _HEADING + rows * (_ABOVE + height) + _BELOW + foot)
+    start, is_small = (across - block) / 2, columns > 3
 
-    with figure(path, total) as canvas:
+    with figure(total) as canvas:
 
-        def axes_at(*inches: float) -> Any:
+        def axes_at(*inches: float) -> Axes:
             return canvas.add_axes(tuple(np.divide(inches, total * 2)))
 
+        spans: dict[ColourScale, set[int]] = {}
         for index, panel in enumerate(panels):
             row, column = divmod(index, columns)
+            spans.setdefault(panel.scale, set()).add(column)
             bottom = total[1] - _HEADING - (row + 1) * (_ABOVE + height)
             axes = axes_at(start + column * (width + _GAP), bottom, width, height)
-            image = frame.draw(axes, panel.raster, cmap=scale.cmap, norm=scale.norm)
-            if overlay is not None:
+            _paint(axes, frame, panel, width * height)
+            frame.draw(axes, weight=min(max(width, height) / 4.5, 1) ** 0.7)
+            if outlines is not None and isinstance(frame, BaseMap):
+                overlay = frame.path(outlines, geodesic=True)
                 frame.stroke(axes, overlay, ec="white", lw=1.3)
                 frame.stroke(axes, overlay, ec="#b0003a", lw=0.6)
-            small = columns > 3
-            axes.tick_params(
-                labelleft=column == 0 and not small,
-                labelbottom=index >= count - columns and not small,
-            )
-            room = max(int(width * 13) - len(panel.remark), 16)
-            above = {"transform": axes.transAxes, "y": 1 + 0.05 / height}
-            axes.text(0, s=shortened(panel.title, room), size=8 if small else 9.5, **above)
-            axes.text(1, s=panel.remark, ha="right", size=8, color="#555555", **above)
+            # Each tick is several artists, so those without a label are not made at all.
+            if column or is_small:
+                axes.set_yticks([])
+            if index < count - columns or is_small:
+                axes.set_xticks([])
+            size = 7.5 if is_small else 9.5 if width > 3.3 else 8.5
+            remark = shortened(panel.remark, 32)
+            room = max(int(width * 125 / size) - len(remark), 24)
+            title = shortened(f"{letter(index)} {panel.title}", room)
+            axes.set_title(title, loc="left", size=size, pad=3.5, y=1)
+            axes.set_title(remark, loc="right", size=size - 1.5, color="#555555", pad=3.5, y=1)
 
-        _colour_bar(canvas, image, axes_at(total[0] / 2 - 2.1, _FOOT - 0.17, 4.2, 0.12), scale)
-        inches = canvas.dpi_scale_trans
-        title = shortened(heading, int(total[0] * 10.5))
-        canvas.text(total[0] / 2, total[1] - 0.25, title, ha="center", size=11, transform=inches)
-        footer = f"{note} {frame.name} projection. {borders.CREDIT}.".strip()
-        canvas.text(
-            total[0] / 2, 0.06, footer, ha="center", size=6, color="#555555", transform=inches
-        )
+        for scale, own in spans.items():
+            left, room = start + min(own) * (width + _GAP), len(own) * (width + _GAP) - _GAP
+            length = min(4.2, room - 0.3) if len(spans) > 1 else 4.2
+            bar = axes_at(left + (room - length) / 2, foot - 0.17, length, 0.12)
+            _colour_bar(canvas, bar, scale, length, int((room if len(spans) > 1 else across) * 15))
+        middle: Any = {"x": across / 2, "ha": "center", "transform": canvas.dpi_scale_trans}
+        title = shortened(heading, int(across * 10.5))
+        canvas.suptitle(title, y=total[1] - 0.25, va="baseline", size=11, **middle)
+        canvas.text(y=0.05, s="\n".join(footer), va="bottom", size=7, color="#444444", **middle)
+    return canvas
 
 
-def _colour_bar(canvas: Any, image: Any, axes: Any, scale: ColourScale) -> None:
-    counts = isinstance(scale.norm, BoundaryNorm)
-    bar = canvas.colorbar(
-        image, cax=axes, orientation="horizontal", extend="neither" if counts else "both"
-    )
-    bar.set_label(shortened(scale.label, 100), labelpad=2)
-    if counts:
-        bar.set_ticks(np.arange(1, scale.cmap.N + 1))
-    elif isinstance(scale.norm, LogNorm):
-        decades = np.ptp(np.log10(image.get_clim()))
-        bar.locator = LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
+def _paint(axes: Axes, frame: BaseMap | PlainMap, panel: Panel, square_inches: float) -> None:
+    picture, colours = panel.picture, {"cmap": panel.scale.cmap, "norm": panel.scale.norm}
+    if isinstance(picture, Dots):
+        area = float(np.clip(1500 * square_inches / max(len(picture.lon), 1), 2.5, 42))
+        rim: Any = {"edgecolors": "#222222", "linewidths": 0.3 * (area > 12), "zorder": 2}
+        xy = frame.projection.forward(picture.lon, picture.lat)
+        axes.scatter(*xy, area, picture.values, rasterized=area < 12, **rim, **colours)
     else:
-        bar.locator = mpl.ticker.MaxNLocator(7, steps=[1, 2, 5, 10])
+        raster: Raster = frame.fitted(picture)
+        left, bottom, right, top = raster.bounds
+        # Colouring the cells once is several times quicker than matplotlib's resampling of values.
+        image = ScalarMappable(**colours).to_rgba(np.ma.masked_invalid(raster.values), bytes=True)
+        axes.imshow(image, extent=(left, right, bottom, top), interpolation="nearest")
+    if panel.outliers is not None and (count := len(panel.outliers[0])):
+        size = float(np.clip(60 / math.sqrt(count), 0.6, 7))
+        look: Any = {"marker": "x", "mew": size / 6} if size > 2 else {"marker": "o", "mew": 0}
+        xy = frame.projection.forward(*panel.outliers)
+        axes.plot(*xy, ls="", ms=size, color=OUTLIER_COLOUR, rasterized=size < 2, zorder=3, **look)
+
+
+def _colour_bar(canvas: Figure, axes: Axes, scale: ColourScale, inches: float, room: int) -> None:
+    norm, counts = scale.norm, isinstance(scale.norm, BoundaryNorm)
+    bar = canvas.colorbar(
+        ScalarMappable(norm, scale.cmap),
+        cax=axes,
+        orientation="horizontal",
+        extend="neither" if counts else "both",
+    )
+    bar.set_label(shortened(scale.label, max(room, 36)), labelpad=2)
+    if counts:
+        bar.set_ticks(list(range(1, scale.cmap.N + 1)))
+    elif isinstance(norm, LogNorm):
+        decades = np.ptp(np.log10(bar.mappable.get_clim()))
+        bar.locator = LogLocator(subs=(1, 2, 5) if decades < 0.7 * inches else (1,))
+    else:
+        bar.locator = mpl.ticker.MaxNLocator(max(round(1.6 * inches), 3), steps=[1, 2, 5, 10])
     bar.formatter = FuncFormatter(lambda value, _: f"{value:.6g}".replace("-", "−"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.tick_params(length=2, pad=2, labelsize=8)
+
+
+def _sample(pictures: Iterable[Picture]) -> np.ndarray:
+    values = np.concatenate([picture.values[np.isfinite(picture.values)] for picture in pictures])
+    return values[:: len(values) // _SAMPLE + 1]
+
+
+def _middle(values: np.ndarray) -> tuple[float, float]:
+    low, high = map(float, np.quantile(values if len(values) else [1.0], [0.005, 0.995]))
+    if high - low <= 1e-6 * abs(high):
+        half = abs(high) / 100 or 0.5
+        return low - half, high + half
+    return low, high

@@ -2,7 +2,9 @@
 
 import base64
 import io
+import itertools
 import math
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from ruamel.yaml import YAML
 from msss.report.diagnostics import HOLDOUT_NAMES
 from msss.report.style import shortened
 
+_MOST_LISTED = 12
 _FILTER_NAMES = {
     "missing": "No value",
     "valid_range": "Outside the valid range",
@@ -30,11 +33,21 @@ def shown_units(summary: dict[str, Any]) -> str:
     return "" if summary["units"] in (None, "1") else summary["units"]
 
 
-def value_label(summary: dict[str, Any]) -> str:
-    """Return the field's name with its units, for a colour bar."""
-    name = summary["long_name"] if len(summary["long_name"] or "") in range(1, 81) else None
-    units = shown_units(summary)
-    return (name or summary["variable"]) + f" ({units})" * bool(units)
+def main_model(models: Mapping[str, dict]) -> str:
+    """Return the name of the model whose map leads: the first default one, or else the first."""
+    shrunk = (name for name, model in models.items() if model["unselected"] == "shrink")
+    return next(shrunk, next(iter(models)))
+
+
+def knots_in_words(model: Mapping[str, Any]) -> str:
+    """Return a fit's size. The default model has far more knots than its tree."""
+    knots = f"{model['knots']:,.0f}"
+    return f"{knots} knots" if model["unselected"] == "zero" else f"all knots, {knots} in the tree"
+
+
+def in_time_order(rows: Iterable[dict]) -> list[dict]:
+    """Sort a series' scenes and failures, with those that have no time last."""
+    return sorted(rows, key=lambda row: ("time" not in row, len(at := row.get("time", "")), at))
 
 
 def write_report(path: Path, template: str, summary: dict[str, Any]) -> None:
@@ -52,7 +65,11 @@ def write_report(path: Path, template: str, summary: dict[str, Any]) -> None:
         lstrip_blocks=True,
     )
     pages.filters |= {"number": _number, "whole": "{:,.0f}".format, "yaml": _yaml}
+    pages.filters |= {"root": _root, "percent": _percent, "km": _km, "listed": _listed}
+    pages.filters["held"] = _is_scored
     pages.globals |= {"embedded": embedded, "holdouts": HOLDOUT_NAMES, "filters": _FILTER_NAMES}
+    pages.globals |= {"model_in_words": _model_in_words, "maps_in_words": _maps_in_words}
+    pages.globals |= {"next_figure": itertools.count(1).__next__, "in_time_order": in_time_order}
     page = pages.get_template(template).render(run=summary, units=shown_units(summary))
     path.write_text(page, encoding="utf-8")
 
@@ -65,18 +82,15 @@ def text_report(summary: dict[str, Any]) -> str:
             f"{lines[0]}\n{len(summary['scenes']):,} scenes mapped ({summary['reused']:,} of them "
             f"by an earlier run), {len(summary['failures']):,} failed; seed {summary['seed']}"
         )
-    held = summary["observations"] - summary["holdout"]["training"]
-    lines += [
-        f"{summary['observations']:,} observations, {held:,} held out; seed {summary['seed']}",
-        "",
-    ]
-    rows, effects = [["model", "knots", "seconds", "hold-out", "RMSE", "CRPS", "coverage"]], []
+    lines += [f"{summary['observations']:,} observations; seed {summary['seed']}"]
+    lines += [*filter(None, [summary["holdout"].get("text")]), ""]
+    rows, effects = [["model", "size", "seconds", "hold-out", "RMSE", "CRPS", "coverage"]], []
     for name, model in summary["models"].items():
         name = shortened(name, 40)
-        fit = [name, f"{model['knots']:,.0f}", f"{model['seconds']:.1f}"]
+        fit = [name, knots_in_words(model), f"{model['seconds']:.1f}"]
         for kind, part in model["holdouts"].items():
             mse, crps, coverage = (part["scores"][key] for key in ("mse", "crps", "coverage"))
-            rows.append([*fit, kind, _number(math.sqrt(mse)), _number(crps), f"{coverage:.3f}"])
+            rows.append([*fit, kind, _root(mse), _number(crps), f"{coverage:.3f}"])
             fit = [""] * 3
         if not model["holdouts"]:
             rows.append([*fit, "none", "", "", ""])
@@ -85,12 +99,69 @@ def text_report(summary: dict[str, Any]) -> str:
             f"(95%: {_number(effect['lower'])} to {_number(effect['upper'])})"
             for covariate, effect in model["covariates"].items()
         ]
+    for kind, part in model["holdouts"].items():
+        for name, scores in part.get("baselines", {}).items():
+            rows.append([name, "baseline", "", kind, _root(scores["mse"]), "", ""])
+    lines += _aligned(rows if _is_scored(summary["models"]) else [row[:3] for row in rows])
+    if truth := summary.get("truth"):
+        rows = [["under the clouds", "RMSE", "RMSE with noise", "coverage"]]
+        methods = {name: own["scores"] for name, own in truth["models"].items()}
+        for name, scores in [*methods.items(), *truth["baselines"].items()]:
+            coverage = f"{scores['coverage']:.3f}" if "coverage" in scores else ""
+            rows.append([name, _root(scores["mse"]), _root(scores["mse_with_noise"]), coverage])
+        lines += ["", *_aligned(rows)]
     effects += [
         f"True {name} effect: {value}" for name, value in summary.get("true_effects", {}).items()
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join(lines + ["", *effects, *summary["notes"]] * bool(effects))
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _is_scored(models: Mapping[str, dict]) -> bool:
+    return any(model["holdouts"] for model in models.values())
+
+
+def _model_in_words(model: Mapping[str, Any], config: dict, name: str, is_series: bool) -> str:
+    words = "The default model: every knot stays, shrunk as far as the local roughness allows."
+    if model["unselected"] == "zero":
+        prior = config["models"][name].get("g_prior", "fontana-sanso")
+        prior = prior if isinstance(prior, str) else prior.get("name", "")
+        prior = "Fontana and Sansó's prior" if prior == "fontana-sanso" else f"the {prior} prior"
+        words = f"The published model, with {prior}: a search selects knots, and the rest are zero."
+    if is_series:
+        borrows = model["unselected"] == "shrink" and config["series"]["across_time"]
+        words += " Each date borrows from the others." if borrows else " Each date is fitted alone."
+    return words + f" It is fitted on the {model['transform']} scale." * bool(model["transform"])
+
+
+def _maps_in_words(holdout: Mapping[str, Any], is_scored: bool) -> str:
+    if not is_scored:
+        return "Nothing was held out: the maps use all the data."
+    if holdout["refit"]:
+        return "The maps use all the data. Held-out scores come from other fits, to part of it."
+    return "The maps come from the fits that were scored, which never saw the held-out values."
+
+
+def _listed(items: Iterable[str], between: str = ", ") -> str:
+    items = list(items)
+    more = f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
+    return between.join(items[:_MOST_LISTED]) + more
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else "Under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def _km(distance: float) -> str:
+    return f"{distance:,.0f}" if distance >= 100 else f"{distance:.3g}"
+
+
+def _root(mse: float | None) -> str:
+    return _number(mse and math.sqrt(mse))
 
 
 def _number(value: float | None) -> str:

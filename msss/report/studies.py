@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 
-from msss.report.style import COLOURS, MARKERS, figure
+from msss.report.style import COLOURS, MARKERS, figure, save
 
 
 class FittedCurve(NamedTuple):
@@ -28,9 +28,10 @@ Fits = dict[tuple[str, int], FittedCurve]
 
 @contextmanager
 def _figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
-    with figure(path, size) as canvas:
+    with figure(size) as canvas:
         canvas.set_layout_engine("constrained")
         yield canvas
+    save(canvas, path)
 
 
 def _colour(prior: str) -> str:

@@ -4,13 +4,14 @@ The published study's own files are not openly available. This stands in for the
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import netCDF4
 import numpy as np
 from pyproj import CRS
 
-from msss.geo import Projection, get_region, view_zenith
+from msss.geo import Projection, Region, get_region, view_zenith
 from msss.io import NETCDF_LOCK
 from msss.runtime.parallel import map_threads
 from msss.studies.scene_fields import albedo, cloudiness
@@ -65,26 +66,47 @@ EAST = Satellite("GO08", -75.0, 2614.5, 2431.5)
 WEST = Satellite("GO10", -135.0, 2620.5, 2090.5)
 
 
-def write_scene(folder: Path, seed: int = 0, stride: int = 1) -> list[Path]:
-    """Write the East and West files, cropped to the contiguous US, and return their paths.
+class SyntheticScene:
+    """A landscape under clouds, which two satellites see. `seed` chooses both, and the noise."""
 
-    Parameters
-    ----------
-    folder : Path
-        An existing folder.
-    seed : int
-        Chooses the landscape, the clouds and the noise.
-    stride : int
-        Keep one line and pixel in this many, for a smaller scene.
-    """
-    seeds = np.random.SeedSequence(seed).spawn(4)
-    surface, weather = albedo(seeds[0]), cloudiness(seeds[1])
-    conus = get_region("conus")
-    assert conus is not None
+    def __init__(self, seed: int = 0) -> None:
+        seeds = np.random.SeedSequence(seed).spawn(4)
+        self._surface, self._weather = albedo(seeds[0]), cloudiness(seeds[1])
+        self._seeds = {EAST: seeds[2].spawn(2), WEST: seeds[3].spawn(2)}
+        self._own_clouds = {view: cloudiness(own[1]) for view, own in self._seeds.items()}
+        self._overcast: dict[Satellite, float] = {}
 
-    def write(view: tuple[Satellite, np.random.SeedSequence]) -> Path:
-        satellite, (noise_seed, cloud_seed) = view[0], view[1].spawn(2)
-        rng = np.random.default_rng(noise_seed)
+    def write(self, folder: Path, stride: int = 1) -> list[Path]:
+        """Write the East and West files, cropped to the contiguous US, and return their paths.
+
+        `stride` keeps one line and pixel in that many, for a smaller scene.
+        """
+        conus = get_region("conus")
+        assert conus is not None
+        return map_threads(partial(self._write, folder, conus, stride), (EAST, WEST))
+
+    def truth(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """Return the albedo without noise, as the satellite with the better view would see it."""
+        return self._seen_at(lon, lat, best_zenith(lon, lat))
+
+    def is_clouded(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """Mark the places that are clear in neither of the files written."""
+        hidden = [
+            (self._cloud(satellite, lon, lat) >= self._overcast[satellite])
+            | (view_zenith(lon, lat, satellite.lon) > _LARGEST_ZENITH)
+            for satellite in (EAST, WEST)
+        ]
+        return hidden[0] & hidden[1]
+
+    def _seen_at(self, lon: np.ndarray, lat: np.ndarray, zenith: np.ndarray) -> np.ndarray:
+        return self._surface.at(lon, lat) + VIEW_ZENITH_BIAS * (zenith - _UNBIASED_ZENITH)
+
+    def _cloud(self, satellite: Satellite, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        # The satellites look at different hours, so they share only part of their clouds.
+        return self._weather.at(lon, lat) + 0.7 * self._own_clouds[satellite].at(lon, lat)
+
+    def _write(self, folder: Path, conus: Region, stride: int, satellite: Satellite) -> Path:
+        rng = np.random.default_rng(self._seeds[satellite][0])
         lines, pixels = (
             np.arange(np.nanmin(index) - 10, np.nanmax(index) + 11, stride)
             for index in satellite.cell(*conus.outline())
@@ -94,12 +116,11 @@ def write_scene(folder: Path, seed: int = 0, stride: int = 1) -> list[Path]:
         seen = zenith <= _LARGEST_ZENITH
         place = lon[seen], lat[seen]
 
-        values = surface.at(*place) + VIEW_ZENITH_BIAS * (zenith[seen] - _UNBIASED_ZENITH)
+        values = self._seen_at(*place, zenith[seen])
         values += rng.normal(0, NOISE_SD, values.size)
-        # The satellites look at different hours, so they share only part of their clouds.
-        cloud = weather.at(*place) + 0.7 * cloudiness(cloud_seed).at(*place)
+        cloud = self._cloud(satellite, *place)
         ragged, counted = cloud + rng.normal(0, 0.3, cloud.size), conus.contains(*place)
-        overcast = np.quantile(cloud[counted], _CLEAR_SHARE)
+        overcast = self._overcast[satellite] = float(np.quantile(cloud[counted], _CLEAR_SHARE))
         # Cloud that escaped the mask, mostly at the edge of a gap, reads far too bright.
         bright = ragged > np.quantile(ragged[counted & (cloud < overcast)], 1 - _OUTLIER_SHARE)
         values[bright] = 0.51 + rng.exponential(0.15, bright.sum())
@@ -110,7 +131,10 @@ def write_scene(folder: Path, seed: int = 0, stride: int = 1) -> list[Path]:
         _write_file(folder / satellite.file_name, satellite, lon, lat, counts)
         return folder / satellite.file_name
 
-    return map_threads(write, zip((EAST, WEST), seeds[2:], strict=True))
+
+def best_zenith(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Return the smaller of the two satellites' view zeniths, for which maps are drawn."""
+    return np.minimum(view_zenith(lon, lat, EAST.lon), view_zenith(lon, lat, WEST.lon))
 
 
 def _write_file(

@@ -21,7 +21,7 @@ MODELS = {"tree": TREE, "default": {"max_iter": 15}}
 @pytest.fixture
 def undrawn(monkeypatch):
     """Skip the figures, for tests that look only at numbers."""
-    monkeypatch.setattr(figures, "draw_scene", lambda *_: None)
+    monkeypatch.setattr(figures, "write_figures", lambda *_: None)
 
 
 @pytest.fixture

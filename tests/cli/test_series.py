@@ -18,8 +18,7 @@ from tests.io.test_sources import server  # noqa: F401
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr(figures, "draw_series", lambda *_: None)
-    monkeypatch.setattr(figures, "draw_scene", lambda *_: None)
+    monkeypatch.setattr(figures, "write_figures", lambda *_: None)
 
 
 @pytest.fixture
@@ -49,7 +48,7 @@ def test_each_scene_lands_at_its_time_and_place_and_bad_ones_are_reported(days):
     assert list(table.error.notna()) == [False] * 3 + [True] * 3
     assert set(table.model.dropna()) == {"'=1+1"}
     assert (table.mse.dropna() < 0.05).all()
-    assert (days / "out" / "report.html").read_text(encoding="utf-8").count("data:image/png") == 2
+    assert (days / "out" / "report.html").read_text(encoding="utf-8").count("data:image/png") >= 5
 
 
 def test_a_time_dimension_gives_what_each_time_gives_alone(tmp_path, undrawn):

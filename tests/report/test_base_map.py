@@ -3,13 +3,13 @@ import matplotlib
 import numpy as np
 import pytest
 import shapely
-from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from msss.geo import fitting_projection
 from msss.geo.raster import Raster
 from msss.report.base_map import BaseMap
 from msss.report.panels import ColourScale, Panel, draw_maps
+from msss.report.style import save
 
 BOXES = {
     "conus": (-124, 25, -67, 49),
@@ -34,9 +34,8 @@ def eastness(box):
 @pytest.mark.parametrize("box", BOXES.values(), ids=BOXES)
 def test_values_and_lines_are_drawn_at_their_places(box):
     frame, raster = eastness(box)
-    image = frame.draw(Figure().subplots(), raster)
-    left, right, bottom, top = image.get_extent()
-    drawn = Raster(image.get_array().filled(np.nan), (left, bottom, right, top), frame.projection)
+    drawn = frame.fitted(raster)
+    assert drawn.projection == frame.projection
     lon, lat = np.linspace(box[:2], box[2:], 9)[1:-2].T
     assert drawn.at(lon, lat) == pytest.approx(np.sin(np.radians(lon)), abs=0.04)
 
@@ -56,8 +55,8 @@ def test_maps_need_no_download_and_ignore_the_users_matplotlib_settings(tmp_path
     frame, raster = eastness(BOXES["conus"])
 
     def drawn(name):
-        panels, scale = [Panel(r"$\oops$", raster)], ColourScale.spanning("$x_$", [raster])
-        draw_maps(tmp_path / name, frame, panels, scale, heading="$$")
+        panel = Panel(r"$\oops$", raster, ColourScale.spanning("$x_$", [raster]))
+        save(draw_maps(frame, [panel], heading="$$"), tmp_path / name)
         return imread(tmp_path / name)
 
     plain = drawn("a.png")

@@ -1,0 +1,91 @@
+"""The pictures from which a run's maps are drawn, taken while its grids are written."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from msss.geo import Projection
+from msss.geo.raster import Raster
+from msss.io.dates import Date
+from msss.io.pixels import Tile
+from msss.mapping.predictions import WORTH_KEEPING, Blocks, Moment
+from msss.mapping.shelf import Shelf
+from msss.mapping.targets import Target
+from msss.model.stored import Record
+from msss.report.dated_maps import spread
+from msss.report.pictures import Dots, Picture, View, observed
+
+MAX_SHEET_PANELS = 36
+_PICTURE_PIXELS, _THUMBNAIL_PIXELS = 1400, 600
+
+#: For some times, a picture of each of some variables. "width" is that of the interval.
+Pictures = dict[str, dict[str, Raster]]
+
+
+class Album:
+    """Pictures of each model's maps on a `target`, at as many `times` as a contact sheet holds.
+
+    They show every few cells of `plane`, a north-up grid that may be the target itself.
+    `also` names variables to picture beside those that every report draws.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        plane: Target,
+        times: Sequence[str],
+        is_series: bool,
+        also: Sequence[str] = (),
+    ) -> None:
+        assert plane.projection is not None
+        self.pictures: dict[str, Pictures] = {}
+        self.times = spread(times, MAX_SHEET_PANELS)
+        most = _THUMBNAIL_PIXELS if is_series else _PICTURE_PIXELS
+        self.view = View.of_grid(plane.grid, plane.projection, most)
+        self._locator = target.locator
+        self._layers = ["mean", "width", *["depth"] * (not is_series), *also]
+
+    def watching(
+        self, name: str, predictions: Iterable[tuple[Moment, Tile, Blocks]]
+    ) -> Iterator[tuple[Moment, Tile, Blocks]]:
+        """Pass a model's predictions on, and copy their share into its pictures."""
+        pictures = self.pictures[name] = {
+            time: {layer: self.view.raster() for layer in self._layers} for time in self.times
+        }
+        for moment, tile, blocks in predictions:
+            if moment.time in pictures and "mean" in blocks:
+                width = {"width": blocks["upper"] - blocks["lower"]}
+                self.view.copy(self._locator, tile, blocks | width, pictures[moment.time])
+            yield moment, tile, blocks
+
+    def observations(self, dates: Sequence[Date], shelf: Shelf) -> dict[str, Picture]:
+        """Picture what was observed at each time. A resumed series need not read it again."""
+        view = self.view
+        causes = [view.projection.to_record(), [*map(float, view.bounds)], view.shape]
+        names = {
+            date: shelf.name("picture", date.key, causes)
+            if shelf.is_lasting and date.size >= WORTH_KEEPING
+            else None
+            for date in dates
+            if date.time in self.times and not date.error
+        }
+        how = "Picturing", max(date.size for date in dates), True
+        work = shelf.each(names, lambda date: partial(_observed_record, view, date), *how)
+        # A date that cannot be read is among the run's failures already.
+        return {date.time: _from_record(own) for date, own, _ in work if isinstance(own, dict)}
+
+
+def _observed_record(view: View, date: Date) -> Record:
+    picture = observed(view, date, date.read())
+    if isinstance(picture, Dots):
+        return picture._asdict()
+    place = {"bounds": np.array(picture.bounds), "projection": picture.projection.to_record()}
+    return {"values": picture.values} | place
+
+
+def _from_record(record: Record) -> Picture:
+    if "bounds" not in record:
+        return Dots(**record)
+    projection = Projection.from_record(record["projection"])
+    return Raster(record["values"], tuple(record["bounds"]), projection)

@@ -1,0 +1,173 @@
+"""A result of `fill` or `predict`, in memory or in a file, opened for drawing."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from msss.errors import InputError
+from msss.geo.projections import NOWHERE
+from msss.io import labelled
+from msss.io.cf.coordinates import NoCoordinatesError
+from msss.io.field import Field, describe, open_steps
+from msss.io.pixels import Locator, Tile, crop, read_raw, split, whole
+from msss.io.sources import expand_paths
+from msss.io.timeline import Timeline, rows_by_time, time_of
+from msss.mapping import metadata
+from msss.mapping.predictions import Blocks
+
+#: A table of no more places than this is a series at each.
+FEW_PLACES = 6
+_NEEDED = ("mean", "lower", "upper")
+_OPTIONAL = ("filled", "distance_to_data", "outlier")
+_PLACES_A_TILE = 40_000
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The variable ``mean`` at each time of a result, from which the others are found.
+
+    `rows` are those of a table at each time. `label` names the place of a lone series.
+    """
+
+    timeline: Timeline
+    steps: Sequence[Field]
+    rows: Sequence[np.ndarray | None]
+    attrs: dict[str, Any]
+    label: str | None = None
+
+    @classmethod
+    def open(cls, origin: Any, crs: Any = None) -> "Result":
+        """Open a Dataset, a DataFrame or a file."""
+        label = None
+        if isinstance(origin, str | os.PathLike):
+            origin = expand_paths(origin)[0]
+        elif not (isinstance(origin, pd.DataFrame) or hasattr(origin, "data_vars")):
+            raise InputError(
+                f"plot takes the whole result of fill or predict, not a {type(origin).__name__}."
+            )
+        elif hasattr(origin, "data_vars") and "mean" in origin and _is_one_place(origin):
+            origin, label = _as_grid(origin)
+        catalog = describe(origin)
+        if missing := [name for name in _NEEDED if not catalog.find(name)]:
+            raise InputError(
+                f"{catalog.label} has no {missing[0]!r}. Give the result of fill or predict."
+            )
+        attrs = {**catalog.attrs, **getattr(origin, "attrs", {})}
+        if catalog.is_synthetic or (catalog.is_table and catalog.find("synthetic")):
+            attrs["synthetic"] = 1
+        if crs is None and catalog.is_table:
+            crs = attrs.get("crs")
+        try:
+            steps = open_steps(catalog, "mean", crs=crs)
+        except NoCoordinatesError:
+            if not labelled.is_labelled(origin):
+                raise
+            steps = open_steps(describe(labelled.in_own_plane(origin, "mean")), "mean", crs=NOWHERE)
+        timeline = Timeline([time_of(step) for step in steps], steps[0].calendar)
+        if len(steps) > 1 or not (by_row := rows_by_time(steps[0])):
+            return cls(timeline, steps, [None] * len(steps), attrs, label)
+        timeline, rows = by_row
+        if np.median([*map(len, rows)]) < 5 and len(_distinct(steps[0])) > FEW_PLACES:
+            # Points taken one after another, as from a ship, were fitted as one map.
+            return cls(Timeline([""]), steps, [None], attrs)
+        return cls(timeline, steps * len(rows), rows, attrs)
+
+    @cached_property
+    def locator(self) -> Locator:
+        """The result's places."""
+        return Locator(self.steps[0].grid)
+
+    @property
+    def is_points(self) -> bool:
+        """Whether they are a list, and not a grid."""
+        return len(self.locator.grid.dims) == 1
+
+    @property
+    def on_earth(self) -> bool:
+        """Whether they have longitudes and latitudes."""
+        return not (self.locator.grid.crs and self.locator.grid.crs.is_engineering)
+
+    @cached_property
+    def distinct_places(self) -> np.ndarray:
+        """The longitude and latitude of each place of a list, in order of appearance."""
+        return _distinct(self.steps[0])
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The field's ``long_name``, ``variable`` and ``units``, and whether it is synthetic."""
+        mean, attrs = self.steps[0].variable, self.attrs
+        name = mean.text("long_name").removesuffix(f": {metadata.MEANINGS['mean']}")
+        return {
+            "variable": attrs.get("variable"),
+            "long_name": attrs.get("long_name") or name or attrs.get("variable") or "",
+            "units": attrs.get("units") or mean.text("units"),
+            "synthetic": attrs.get("synthetic") == 1,
+        }
+
+    def tiles(self, step: int) -> list[Tile]:
+        """Return the parts in which to read a time."""
+        rows = self.rows[step]
+        if self.is_points:
+            return [(np.arange(self.locator.grid.shape[0]) if rows is None else rows,)]
+        return split(whole(self.locator.grid))
+
+    def read(self, step: int, tile: Tile, names: Sequence[str] = _NEEDED + _OPTIONAL) -> Blocks:
+        """Return those of the variables that the result has, and from them ``observed``."""
+        mean = self.steps[step]
+        fields = {name: mean.sibling(name) for name in names if mean.catalog.find(name)}
+        blocks = {name: own.physical(read_raw(own, tile)) for name, own in fields.items()}
+        if (filled := blocks.get("filled")) is not None:
+            # A gap holds the mean, which a file may keep less exactly.
+            is_own = filled.astype(np.float32) != blocks["mean"].astype(np.float32)
+            is_own |= (blocks.get("distance_to_data", np.nan) == 0) & (
+                blocks.get("outlier", 0) != 1
+            )
+            blocks["observed"] = np.where(is_own, filled, np.nan)
+        return blocks
+
+    def places(self, tile: Tile, where: Any = ...) -> tuple[np.ndarray, np.ndarray]:
+        """Return the longitudes and latitudes on a tile, or of a mask within it."""
+        return crop(self.locator.grid, tile).lonlat(where=where)
+
+    def mapped_places(self, steps: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Return enough of the places that have a value at some times to show where they lie."""
+        if self.is_points:
+            return self.distinct_places[:, 0], self.distinct_places[:, 1]
+        parts = []
+        for tile in self.tiles(0):
+            means = (self.read(step, tile, ["mean"])["mean"] for step in steps)
+            mapped = np.any([*map(np.isfinite, means)], axis=0)
+            stride = int(np.sqrt(mapped.sum() / _PLACES_A_TILE)) + 1
+            some = np.zeros_like(mapped)
+            some[::stride, ::stride] = mapped[::stride, ::stride]
+            parts.append(self.places(tile, some))
+        lon, lat = np.hstack(parts)
+        return lon[np.isfinite(lon)], lat[np.isfinite(lon)]
+
+
+def _distinct(points: Field) -> np.ndarray:
+    return pd.DataFrame(np.column_stack(points.grid.lonlat())).dropna().drop_duplicates().to_numpy()
+
+
+def _is_one_place(result: Any) -> bool:
+    """Tell whether a Dataset runs along time alone, as one cell of a cube does."""
+    dims = [dim for dim, size in result["mean"].sizes.items() if size > 1]
+    if len(dims) != 1 or not (dims == ["time"] or result[dims[0]].dtype.kind in "MO"):
+        return False
+    others = (own for name, own in result.coords.items() if name != dims[0])
+    return not any(own.size > 1 and own.dtype.kind == "f" for own in others)
+
+
+def _as_grid(series: Any) -> tuple[Any, str]:
+    """Return the series at one place as a small cube in a plane, with that place in words."""
+    series = series.squeeze()
+    fixed = {name: own for name, own in series.coords.items() if not own.dims}
+    numbers = {name: own for name, own in fixed.items() if own.dtype.kind == "f"}
+    label = ", ".join(f"{name} {own.item():.7g}" for name, own in numbers.items())
+    cube = series[[name for name in _NEEDED + _OPTIONAL if name in series]].drop_vars([*fixed])
+    return cube.drop_encoding().expand_dims(y=[0, 1], x=[0, 1], axis=(-2, -1)), label
