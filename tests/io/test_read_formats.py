@@ -201,7 +201,7 @@ def test_each_format_is_a_covariate_and_travels_to_workers(tmp_path, extra):
         )
     obs = read(path)
     obs = read(path, covariates=[f"{path}:{obs.attrs['variable']}"])
-    np.testing.assert_array_equal(obs[obs.attrs["variable"]], obs.value)
+    np.testing.assert_array_equal(obs[obs.attrs["variable"].replace("band_1", "dem")], obs.value)
     field = open_field(describe(str(path)))
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(field)).values(slice(1)), field.values(slice(1))
