@@ -14,8 +14,7 @@ from msss.geo.sphere import wrap_longitude
 
 # Degrees: the latitudes between which the band gives way to a cap, and half the width over which
 # the band's ends overlap. Saved models depend on them.
-_BAND_ENDS, _CAP_WHOLE, _SEAM = 52.0, 66.0, 8.0
-_FAR_BAND = 180.0
+_BAND_ENDS, _CAP_WHOLE, _SEAM = 56.0, 72.0, 15.0
 
 
 class Placed(NamedTuple):
@@ -70,7 +69,7 @@ class Band:
         x = self._both_ways(lon)
         east, north = np.abs(x) - (180 + _SEAM), np.abs(lat, dtype=float)[:, None] - _CAP_WHOLE
         distance = np.maximum(east, north)
-        outside = (distance >= 0) & (distance < _FAR_BAND)
+        outside = distance >= 0
         rows = np.nonzero(outside)[0]
         return Placed(rows, x[outside], np.asarray(lat[rows], float), distance[outside])
 

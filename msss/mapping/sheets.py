@@ -24,7 +24,7 @@ from msss.model.stored import Record
 from msss.runtime.chunks import Chunks, is_dask
 
 # The view keeps a place in each square whose side is up to this share of its distance.
-_SQUARE = 1 / 3
+_SQUARE = 0.5
 # Degrees. A smaller square would hold one place anyway.
 _LEAST_SQUARE = 2.0**-16
 # Where in a square the kept place should be. No regular grid has two pixels equally near it.
