@@ -92,7 +92,7 @@ def series_figures(
         note = f"{what}, on {share} {len(labels):,} dates.{clock}"
         return draw_maps(frame, panels, heading=heading, note=note)
 
-    values = ColourScale.spanning(value_label(summary), [*observed.values(), *layers("mean")])
+    values = ColourScale.spanning(value_label(summary), [*observed.values()] or layers("mean"))
     widths = ColourScale.widths(summary["units"], layers("width"))
     yield "observations.png", sheet(observed, values, "Observations", title)
     for name, model in album.pictures.items():
@@ -127,7 +127,7 @@ def _validation(summary: dict, scored: dict) -> Figures:
     if models:
         yield "calibration.png", diagnostics.draw_calibration(models, summary["title"])
     if "truth" in summary:
-        tests = {"Under the clouds": summary["truth"]["models"]} | tests
+        tests = {"Truth under the clouds": summary["truth"]["models"]} | tests
     if tests:
         yield "distance.png", diagnostics.draw_distance(tests, summary["units"], summary["title"])
 

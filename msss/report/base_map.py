@@ -15,11 +15,13 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from msss.geo import Projection, borders, wrap_longitude
-from msss.geo.raster import Bounds, Raster
+from msss.geo.raster import Bounds, Raster, longer_side
 
 BACKGROUND = "#e4e4e4"
 _MARGIN = 0.015
-_WORLD_PIXELS = 1400
+_WORLD_PIXELS, _SEGMENTS = 1400, 300
+# The parts of red, green and blue in lightness, and the lightness below which white shows better.
+_LUMA, _DARK = np.array([0.30, 0.59, 0.11]) / 255, 0.44
 _STRAIGHT, _GEODESIC = ccrs.PlateCarree(), ccrs.Geodetic()
 
 
@@ -54,9 +56,9 @@ class BaseMap:
         window = self._window()
         self._graticule, self._ticks = self._lay_graticule(window)
         lines = shapely.multilinestrings(_lines([borders.coastlines(), borders.countries()]))
-        self._outlines = self.path(_near(lines, window))
         is_wide = self.bounds[2] - self.bounds[0] > 1.2e7
-        self._states: Any = None if is_wide else self.path(_near(_state_lines(), window))
+        layers = [(lines, 0.35)] if is_wide else [(_state_lines(), 0.35), (lines, 0.5)]
+        self._borders = [(self.path(_near(own, window)), width) for own, width in layers]
 
     @property
     def aspect(self) -> float:
@@ -76,7 +78,8 @@ class BaseMap:
 
         With `geodesic`, each segment takes the short way round, also across 180 degrees.
         """
-        return _as_path(self._project(lines, geodesic))
+        step = longer_side(self.bounds) / _SEGMENTS
+        return _as_path(shapely.segmentize(self._project(lines, geodesic), step))
 
     def fitted(self, raster: Raster) -> Raster:
         """Return a raster in the map's own projection."""
@@ -96,13 +99,12 @@ class BaseMap:
         axes.add_artist(edge)
         for image in axes.images if self._is_world else ():
             image.set_clip_path(edge)
-        weight *= 0.6 if self._states is None else 1
         self.stroke(axes, self._graticule, ec="#00000030", lw=0.3 * weight)
-        # Of a dark line in a pale casing, one or the other shows on any colour.
-        layers = [(self._states, 0.7)] * (self._states is not None) + [(self._outlines, 1.0)]
-        for colour, width in (("#ffffffe6", 1.3), ("#111111", 0.42)):
-            for path, share in layers:
-                self.stroke(axes, path, ec=colour, lw=width * share * weight)
+        for lines, width in self._borders:
+            # No one colour shows on all others, so a line is white on dark and black on light.
+            on_dark = _is_dark(axes, lines.vertices)
+            self.stroke(axes, _segments(lines, on_dark), ec="#ffffffd8", lw=width * weight)
+            self.stroke(axes, _segments(lines, ~on_dark), ec="#000000e0", lw=width * weight)
         self.stroke(axes, edge.get_path(), ec="#444444", lw=0.6, clip_on=False)
 
         left, bottom, right, top = self.bounds
@@ -180,6 +182,30 @@ class PlainMap:
         axes.spines[:].set_visible(True)
         axes.locator_params(nbins=5)
         axes.tick_params(length=2, labelsize=7, labelcolor="#444444", pad=2)
+
+
+def _is_dark(axes: Axes, points: Any) -> np.ndarray:
+    """Mark the points where the axes' image, of RGBA bytes, is dark and has values all round."""
+    if not axes.images:
+        return np.zeros(len(points), bool)
+    pixels = np.asarray(axes.images[0].get_array())
+    left, right, bottom, top = axes.images[0].get_extent()
+    size = np.array(pixels.shape[1::-1])
+    at = np.floor((points - (left, top)) / (right - left, bottom - top) * size).astype(int)
+    colours = pixels[tuple(at.clip(0, size - 1).T[::-1])]
+    is_dark = colours[:, :3] @ _LUMA < _DARK
+    # A coast that runs along the edge of the values would flicker, so there it stays black.
+    for shift in max(size.max() // _SEGMENTS, 1) * np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)]):
+        near = (at + shift).clip(0, size - 1)
+        is_dark &= (near == at + shift).all(axis=1) & (pixels[near[:, 1], near[:, 0], 3] > 0)
+    return is_dark & (colours[:, 3] > 0)
+
+
+def _segments(lines: Any, chosen: np.ndarray) -> Path:
+    """Return the segments of a path that end at the chosen vertices."""
+    is_end = chosen & (lines.codes == Path.LINETO)
+    needed = is_end | np.roll(is_end, -1)
+    return Path(lines.vertices[needed], np.where(is_end, Path.LINETO, Path.MOVETO)[needed])
 
 
 def _state_lines() -> shapely.Geometry:

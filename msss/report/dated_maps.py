@@ -50,7 +50,7 @@ def draw_dates(
 ) -> Figure:
     """Return the figure of some of a field's `dates`, on scales that they share."""
     observed = [row.observed for row in rows if row.observed is not None]
-    values = ColourScale.spanning(value_label(field), [*observed, *(row.mean for row in rows)])
+    values = ColourScale.spanning(value_label(field), observed, [row.mean for row in rows])
     widths = ColourScale.widths(field["units"], [row.width for row in rows])
     panels = []
     for row in rows:

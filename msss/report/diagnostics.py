@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from msss.report.panels import with_units
 from msss.report.style import COLOURS, MARKERS, figure, letter, shortened
@@ -54,7 +54,9 @@ def draw_distance(tests: Mapping[str, Mapping[str, dict]], units: str, heading: 
             coverage.set_title(f"{title}: coverage")
         for axes in rows[-1]:
             axes.set_xlabel("Distance to the nearest value fitted (km)")
-            axes.set_xscale("log", base=2)
+            axes.set_xscale("log")
+            is_wide = np.ptp(np.log10(axes.get_xlim())) > 2.7
+            axes.xaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 2, 5)))
             axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
             axes.xaxis.set_minor_locator(NullLocator())
         finish(canvas, legend, heading)

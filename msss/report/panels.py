@@ -22,8 +22,8 @@ from msss.report.style import OUTLIER_COLOUR, figure, letter, shortened
 
 # Inches around the panels: for tick labels, a panel's title, the heading, and the colour bars.
 _LEFT, _GAP, _ABOVE, _BELOW, _HEADING, _BARS, _LINE = 0.5, 0.12, 0.25, 0.2, 0.35, 0.62, 0.13
-# Without its darkest end, which looks like the borders.
-_WIDTH_COLOURS = mpl.colors.ListedColormap(mpl.colormaps["magma"](np.linspace(0.2, 1, 256)))
+# Without its black end, in which differences are hard to see.
+_WIDTH_COLOURS = mpl.colors.ListedColormap(mpl.colormaps["magma"](np.linspace(0.15, 1, 256)))
 _SAMPLE = 200_000
 
 
@@ -36,9 +36,11 @@ class ColourScale:
     norm: Normalize
 
     @classmethod
-    def spanning(cls, label: str, pictures: Iterable[Picture]) -> "ColourScale":
-        """Span the middle 99% of the values, so that outliers do not wash out the map."""
-        return cls(label, "viridis", Normalize(*_middle(_sample(pictures))))
+    def spanning(cls, label: str, *groups: Sequence[Picture]) -> "ColourScale":
+        """Span the middle 99% of each group's values, so that outliers do not wash out the map."""
+        samples = [own for group in groups if len(own := _sample(group))]
+        ends = [_middle(values) for values in samples or [np.empty(0)]]
+        return cls(label, "viridis", Normalize(np.min(ends), np.max(ends)))
 
     @classmethod
     def widths(cls, units: str, pictures: Iterable[Picture]) -> "ColourScale":
@@ -137,10 +139,10 @@ def draw_maps(
             axes.set_title(remark, loc="right", size=size - 1.5, color="#555555", pad=3.5, y=1)
 
         for scale, own in spans.items():
-            left, room = start + min(own) * (width + _GAP), len(own) * (width + _GAP) - _GAP
-            length = min(4.2, room - 0.3) if len(spans) > 1 else 4.2
-            bar = axes_at(left + (room - length) / 2, foot - 0.17, length, 0.12)
-            _colour_bar(canvas, bar, scale, length, int((room if len(spans) > 1 else across) * 15))
+            left, span = start + min(own) * (width + _GAP), len(own) * (width + _GAP) - _GAP
+            length = min(4.2, span - 0.3) if len(spans) > 1 else 4.2
+            bar = axes_at(left + (span - length) / 2, foot - 0.17, length, 0.12)
+            _colour_bar(canvas, bar, scale, length, int((span if len(spans) > 1 else across) * 15))
         middle: Any = {"x": across / 2, "ha": "center", "transform": canvas.dpi_scale_trans}
         title = shortened(heading, int(across * 10.5))
         canvas.suptitle(title, y=total[1] - 0.25, va="baseline", size=11, **middle)
@@ -153,8 +155,8 @@ def _paint(axes: Axes, frame: BaseMap | PlainMap, panel: Panel, square_inches: f
     if isinstance(picture, Dots):
         area = float(np.clip(1500 * square_inches / max(len(picture.lon), 1), 2.5, 42))
         rim: Any = {"edgecolors": "#222222", "linewidths": 0.3 * (area > 12), "zorder": 2}
-        xy = frame.projection.forward(picture.lon, picture.lat)
-        axes.scatter(*xy, area, picture.values, rasterized=area < 12, **rim, **colours)
+        x, y = frame.projection.forward(picture.lon, picture.lat)
+        axes.scatter(x, y, area, picture.values, rasterized=area < 12, **rim, **colours)
     else:
         raster: Raster = frame.fitted(picture)
         left, bottom, right, top = raster.bounds
@@ -181,7 +183,8 @@ def _colour_bar(canvas: Figure, axes: Axes, scale: ColourScale, inches: float, r
         bar.set_ticks(list(range(1, scale.cmap.N + 1)))
     elif isinstance(norm, LogNorm):
         decades = np.ptp(np.log10(bar.mappable.get_clim()))
-        bar.locator = LogLocator(subs=(1, 2, 5) if decades < 0.7 * inches else (1,))
+        subs = (1, 2, 3, 5, 7) if decades < 0.3 * inches else (1, 2, 5)
+        bar.locator = LogLocator(subs=subs if decades < 0.7 * inches else (1,))
     else:
         bar.locator = mpl.ticker.MaxNLocator(max(round(1.6 * inches), 3), steps=[1, 2, 5, 10])
     bar.formatter = FuncFormatter(lambda value, _: f"{value:.6g}".replace("-", "−"))
@@ -190,8 +193,9 @@ def _colour_bar(canvas: Figure, axes: Axes, scale: ColourScale, inches: float, r
 
 
 def _sample(pictures: Iterable[Picture]) -> np.ndarray:
-    values = np.concatenate([picture.values[np.isfinite(picture.values)] for picture in pictures])
-    return values[:: len(values) // _SAMPLE + 1]
+    parts = [picture.values[np.isfinite(picture.values)] for picture in pictures]
+    step = sum(map(len, parts)) // _SAMPLE + 1
+    return np.concatenate([np.empty(0), *(part[::step] for part in parts)])
 
 
 def _middle(values: np.ndarray) -> tuple[float, float]:

@@ -67,6 +67,7 @@ def write_report(path: Path, template: str, summary: dict[str, Any]) -> None:
     pages.filters |= {"number": _number, "whole": "{:,.0f}".format, "yaml": _yaml}
     pages.filters |= {"root": _root, "percent": _percent, "km": _km, "listed": _listed}
     pages.filters["held"] = _is_scored
+    pages.tests["about_maps"] = lambda note: note.startswith("Maps show")
     pages.globals |= {"embedded": embedded, "holdouts": HOLDOUT_NAMES, "filters": _FILTER_NAMES}
     pages.globals |= {"model_in_words": _model_in_words, "maps_in_words": _maps_in_words}
     pages.globals |= {"next_figure": itertools.count(1).__next__, "in_time_order": in_time_order}

@@ -101,7 +101,7 @@ class Result:
     def description(self) -> dict[str, Any]:
         """The field's ``long_name``, ``variable`` and ``units``, and whether it is synthetic."""
         mean, attrs = self.steps[0].variable, self.attrs
-        name = mean.text("long_name").removesuffix(f": {metadata.MEANINGS['mean']}")
+        name = mean.text("long_name").rpartition(f": {metadata.MEANINGS['mean']}")[0]
         return {
             "variable": attrs.get("variable"),
             "long_name": attrs.get("long_name") or name or attrs.get("variable") or "",

@@ -105,7 +105,7 @@ def draw_places(
 def draw_scores(timeline: Timeline, scenes: Sequence[dict], units: str, heading: str) -> Figure:
     """Draw the observations of every date of a run, and each model's held-out scores there."""
     lines, by_time = TimeLines(timeline), {scene["time"]: scene for scene in scenes}
-    dated = [by_time.get(time, {}) for time in timeline.times]
+    dated: list[Any] = [by_time.get(time, {}) for time in timeline.times]
     is_scored = any(model["scores"] for scene in scenes for model in scene["models"].values())
     with figure((9.4, 6.0 if is_scored else 3.0)) as canvas:
         count, *others = canvas.subplots(1 + 2 * is_scored, sharex=True, squeeze=False)[:, 0]
@@ -120,7 +120,7 @@ def draw_scores(timeline: Timeline, scenes: Sequence[dict], units: str, heading:
         if is_scored:
             error, coverage = others
             for index, name in enumerate(scenes[0]["models"]):
-                records = [own["models"][name] if own else {} for own in dated]
+                records: list[Any] = [own["models"][name] if own else {} for own in dated]
                 scores = [record.get("scores") or {} for record in records]
                 legend[name] = lines.line(error, rmse(scores), **model_line(index))
                 lines.line(coverage, [own.get("coverage") for own in scores], **model_line(index))

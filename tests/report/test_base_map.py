@@ -3,6 +3,7 @@ import matplotlib
 import numpy as np
 import pytest
 import shapely
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.image import imread
 
 from msss.geo import fitting_projection
@@ -62,3 +63,16 @@ def test_maps_need_no_download_and_ignore_the_users_matplotlib_settings(tmp_path
     plain = drawn("a.png")
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30, "savefig.dpi": 50}):
         assert np.array_equal(drawn("b.png"), plain)
+
+
+@pytest.mark.parametrize("value", np.linspace(0, 1, 5))
+def test_a_border_stands_out_on_every_colour(value):
+    frame, raster = eastness((-110, 36, -100, 42))
+    scale = ColourScale("", "viridis", matplotlib.colors.Normalize(0, 1))
+    panel = Panel("", Raster(np.full((500, 500), value), raster.bounds, raster.projection), scale)
+    figure = draw_maps(frame, [panel], heading="")
+    (canvas := FigureCanvasAgg(figure)).draw()
+    # Where Colorado meets Kansas.
+    x, y = figure.axes[0].transData.transform(frame.projection.forward(-102.045, 38.7)).astype(int)
+    lightness = np.asarray(canvas.buffer_rgba())[-y, x - 8 : x + 8, :3] @ [0.3, 0.59, 0.11]
+    assert np.ptp(lightness) > 50
