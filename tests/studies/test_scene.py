@@ -9,7 +9,9 @@ from pyproj import Geod
 
 import msss
 from msss.cli.demo import CONFIG_NAME, run_demo
+from msss.geo import view_zenith
 from msss.studies import scene
+from tests.cli.runs import places
 
 STRIDE = 8
 
@@ -76,3 +78,30 @@ def test_an_edited_config_is_not_replaced(demo, tmp_path):
     (tmp_path / CONFIG_NAME).write_text((demo[0] / CONFIG_NAME).read_text() + "transform: log\n")
     with pytest.raises(msss.InputError, match="is not the demo's own config"):
         run_demo(tmp_path)
+
+
+def test_the_truth_is_what_the_satellites_saw_where_it_was_clear(tmp_path):
+    made = scene.SyntheticScene()
+    seen = msss.read(made.write(tmp_path, 16), "BHRiso", keep={"max": 0.5}, region="conus")
+    lon, lat = seen.lon.values, seen.lat.values
+    assert made.is_clouded(lon, lat).mean() < 0.001
+    tilt = view_zenith(lon, lat, seen.satellite_lon.values) - scene.best_zenith(lon, lat)
+    noise = seen.value.values - scene.VIEW_ZENITH_BIAS * tilt - made.truth(lon, lat)
+    assert (noise.mean(), noise.std()) == pytest.approx((0, scene.NOISE_SD), abs=4e-4)
+
+
+def test_scores_under_the_clouds_are_those_of_the_written_grid(demo, tmp_path):
+    out, summary, _ = demo
+    made, grid = scene.SyntheticScene(), xr.load_dataset(out / "default.nc")
+    made.write(tmp_path, STRIDE)
+    lon, lat = places(grid)
+    errors = (grid["mean"].values - made.truth(lon, lat))[made.is_clouded(lon, lat)]
+    truth = summary["truth"]
+    scores, bands = (truth["models"]["default"][key] for key in ("scores", "by_distance"))
+    assert truth["clouded_cells"] == np.isfinite(errors).sum()
+    assert scores["mse"] == pytest.approx(np.nanmean(errors**2), rel=1e-4)
+    assert scores["mse"] < truth["baselines"]["nearest value"]["mse"]
+    assert scores["coverage"] > 0.9
+    assert sum(band["observations"] for band in bands) == truth["clouded_cells"]
+    assert min(band["observations"] for band in bands) >= 100
+    assert {"truth.png", "error.png"} <= set(summary["files"])

@@ -1,0 +1,57 @@
+import re
+
+import numpy as np
+import pytest
+from matplotlib.text import Text
+
+from msss.cli import figures
+from tests.cli.runs import TREE, field, run, stations
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The text in each figure of a run, none of which is rendered."""
+    texts = {}
+
+    def note(folder, named, format):
+        for name, figure in named:
+            texts[name] = "\n".join(text.get_text() for text in figure.findobj(Text))
+
+    monkeypatch.setattr(figures, "write_figures", note)
+    return texts
+
+
+def words(folder):
+    page = (folder / "out" / "report.html").read_text(encoding="utf-8")
+    return " ".join(re.sub(r"<[^>]+>", " ", page).split())
+
+
+def test_a_series_accounts_for_every_date(tmp_path, drawn):
+    cube = field([1, 2, 3, 4, 9]).assign_attrs(synthetic=1)
+    cube["heat"][1] = np.nan
+    cube.to_netcdf(tmp_path / "in.nc")
+    summary = run(tmp_path, inputs="in.nc").result
+    assert summary["breaks"] == [["2020-01-04", "2020-01-09"]]
+    assert "no map, between 2020-01-04 and 2020-01-09" in words(tmp_path)
+    assert "2020-01-02 failed" in words(tmp_path)
+    for name in ("observations.png", "contact-sheet-tree.png", "interval-sheet-tree.png"):
+        assert all(part in drawn[name] for part in ("(b) 2020-01-02", "failed", "all 5 dates"))
+    assert "date that failed" in drawn["scores.png"]
+    assert all("SYNTHETIC" in text for text in drawn.values())
+
+
+def test_the_default_model_is_not_called_sparse_and_craters_are_explained(tmp_path, drawn):
+    stations(400).to_csv(tmp_path / "in.csv", index=False)
+    outcome = run(tmp_path, inputs="in.csv", models={"tree": TREE, "default": {}}, holdout="none")
+    assert re.search(r"default +all knots, \d+ in the tree", outcome.text)
+    assert "all knots" in drawn["resolution.png"]
+    assert "craters" in words(tmp_path) and "is not sparse" in words(tmp_path)
+    assert "the maps use all the data" in words(tmp_path)
+
+
+def test_each_figure_can_also_be_a_pdf(tmp_path):
+    stations(400).to_csv(tmp_path / "in.csv", index=False)
+    files = run(tmp_path, inputs="in.csv", figures="PDF", holdout="none").result["files"]
+    stems = [{name[:-4] for name in files if name.endswith(end)} for end in (".png", ".pdf")]
+    assert stems[0] == stems[1] >= {"overview", "trace"}
+    assert b"/Type3" not in (tmp_path / "out" / "overview.pdf").read_bytes()
