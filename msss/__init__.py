@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from msss.mapping.fill import fill
     from msss.mapping.mapper import Mapper
     from msss.mapping.stored import load
+    from msss.mapping.validate import validate
     from msss.model.estimator import MSSS
     from msss.report.plot import plot
     from msss.selection import GLMSelector, HingeBasis, LinearSelector
@@ -30,6 +31,7 @@ __all__ = [
     "read",
     "run",
     "scores",
+    "validate",
 ]
 
 # Names load on first use, so that `msss --help` does not wait for numba and xarray.
@@ -45,6 +47,7 @@ _HOMES = {
     "plot": "msss.report.plot",
     "read": "msss.io",
     "run": "msss.cli.run",
+    "validate": "msss.mapping.validate",
 }
 
 

@@ -9,7 +9,8 @@ from msss.geo import Projection
 from msss.geo.raster import Raster
 from msss.io.dates import Date
 from msss.io.pixels import Tile
-from msss.mapping.predictions import WORTH_KEEPING, Blocks, Moment
+from msss.mapping.by_date import WORTH_KEEPING
+from msss.mapping.predictions import Blocks, Moment
 from msss.mapping.shelf import Shelf
 from msss.mapping.targets import Target
 from msss.model.stored import Record

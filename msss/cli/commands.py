@@ -15,6 +15,7 @@ from msss.errors import InputError
 
 if TYPE_CHECKING:
     from msss.mapping.answers import Outcome
+    from msss.mapping.mapper import Mapper
 
 FAILED_SCENES = 1
 
@@ -52,6 +53,36 @@ Overrides = Annotated[
 Like = Annotated[str | None, _text("--like", "GRID", "A file whose grid to use.")]
 Spacing = Annotated[float | None, _text("--spacing-km", "KM", "The cell size of a new grid.")]
 Crop = Annotated[bool, Option("--crop", help="End the grid at the region.")]
+Files = Annotated[list[str], Argument(metavar="FILE...", help="NetCDF files, tables or URLs.")]
+Mask = Annotated[
+    str | None, _text("--mask", "M", "VARIABLE or FILE:VARIABLE, 0 to leave out; or observed.")
+]
+MaxDistance = Annotated[
+    float | None, _text("--max-distance-km", "KM", "Fill no farther than this from data.")
+]
+Covariates = Annotated[
+    list[str] | None,
+    _text("--covariate", "C", "view_zenith, satellite, VARIABLE or FILE:VARIABLE. Repeatable."),
+]
+Error = Annotated[
+    str | None, _text("--error", "NAME", "The variable of standard errors, used as weights.")
+]
+Transform = Annotated[
+    str | None, _text("--transform", "T", "log or logit, for a skewed or bounded field.")
+]
+Bounds = Annotated[
+    str | None, _text("--bounds", "LOW,HIGH", "Limits on the result, either empty; or none.")
+]
+ViewZenith = Annotated[
+    float | None, _text("--view-zenith", "DEGREES", "The angle that the result is for.")
+]
+Window = Annotated[
+    float | None, _text("--window-minutes", "M", "Pool the times within this of the first.")
+]
+AcrossTime = Annotated[
+    bool, Option(" /--no-across-time", show_default=False, help="Fit each date alone.")
+]
+Seed = Annotated[int | None, Option(min=0, metavar="N", help="The random seed.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -107,18 +138,14 @@ def demo(
 
 @app.command()
 def fill(
-    files: Annotated[list[str], Argument(metavar="FILE...", help="NetCDF files, tables or URLs.")],
+    files: Files,
     out: Annotated[
         Path, Option("--out", "-o", metavar="OUT", help="A .nc, .zarr, .tif, .csv or .parquet.")
     ],
     variable: Variable = None,
     region: Region = None,
-    mask: Annotated[
-        str | None, _text("--mask", "M", "VARIABLE or FILE:VARIABLE, 0 to leave out; or observed.")
-    ] = None,
-    max_distance_km: Annotated[
-        float | None, _text("--max-distance-km", "KM", "Fill no farther than this from data.")
-    ] = None,
+    mask: Mask = None,
+    max_distance_km: MaxDistance = None,
     like: Like = None,
     spacing_km: Spacing = None,
     crop: Crop = False,
@@ -130,67 +157,71 @@ def fill(
     group: Group = None,
     crs: Crs = None,
     missing: Missing = None,
-    covariates: Annotated[
-        list[str] | None,
-        _text("--covariate", "C", "view_zenith, satellite, VARIABLE or FILE:VARIABLE. Repeatable."),
-    ] = None,
-    error: Annotated[
-        str | None, _text("--error", "NAME", "The variable of standard errors, used as weights.")
-    ] = None,
-    transform: Annotated[
-        str | None, _text("--transform", "T", "log or logit, for a skewed or bounded field.")
-    ] = None,
-    bounds: Annotated[
-        str | None, _text("--bounds", "LOW,HIGH", "Limits on the result, either empty; or none.")
-    ] = None,
-    view_zenith: Annotated[
-        float | None, _text("--view-zenith", "DEGREES", "The angle that the result is for.")
-    ] = None,
-    window_minutes: Annotated[
-        float | None, _text("--window-minutes", "M", "Pool the times within this of the first.")
-    ] = None,
-    across_time: Annotated[
-        bool, Option(" /--no-across-time", show_default=False, help="Fit each date alone.")
-    ] = True,
+    covariates: Covariates = None,
+    error: Error = None,
+    transform: Transform = None,
+    bounds: Bounds = None,
+    view_zenith: ViewZenith = None,
+    window_minutes: Window = None,
+    across_time: AcrossTime = True,
     save: Annotated[Path | None, _text("--save", "MODEL", "Also save the fitted model.")] = None,
-    seed: Annotated[int | None, Option(min=0, metavar="N", help="The random seed.")] = None,
+    seed: Seed = None,
 ) -> None:
     """Fill the gaps of each date on the input's own grid, with uncertainty."""
+    given = dict(locals())
     with _importing():
         from msss.mapping.fill import fill_with
-        from msss.mapping.mapper import Mapper
 
-    mapper = Mapper(
-        covariates=covariates or (),
-        region=region,
-        mask=mask,
-        view_zenith=view_zenith,
-        transform=transform,
-        bounds=_bounds(bounds),
-        across_time=across_time,
-        random_state=seed,
-    )
-    outcome = fill_with(
-        mapper,
-        files,
-        variable,
-        out,
-        save,
-        max_distance_km,
-        like=like,
-        spacing_km=spacing_km,
-        crop=crop,
-        keep=_keep(minimum, maximum),
-        quality=quality,
-        time=time,
-        level=level,
-        group=group,
-        crs=crs,
-        missing=missing or (),
-        error=error,
-        window_minutes=window_minutes,
-    )
+    outcome = fill_with(_mapper(given), files, out=out, save=save, **_filling(given))
     _finish(outcome)
+
+
+@app.command()
+def validate(
+    files: Files,
+    variable: Variable = None,
+    holdout: Annotated[
+        str, Option(metavar="KIND", help="gaps (like the data's own), blocks, random or both.")
+    ] = "gaps",
+    folds: Annotated[int | None, _text("--folds", "N", "How many fits to score.")] = None,
+    fraction: Annotated[
+        float | None, _text("--fraction", "F", "The share to hold out; for gaps, the most.")
+    ] = None,
+    block_km: Annotated[float | None, _text("--block-km", "KM", "The side of a block.")] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="OUT", help="A .csv or .parquet of the scores.")
+    ] = None,
+    region: Region = None,
+    mask: Mask = None,
+    max_distance_km: MaxDistance = None,
+    like: Like = None,
+    spacing_km: Spacing = None,
+    crop: Crop = False,
+    minimum: Minimum = None,
+    maximum: Maximum = None,
+    quality: Quality = "best",
+    time: Time = None,
+    level: Level = None,
+    group: Group = None,
+    crs: Crs = None,
+    missing: Missing = None,
+    covariates: Covariates = None,
+    error: Error = None,
+    transform: Transform = None,
+    bounds: Bounds = None,
+    view_zenith: ViewZenith = None,
+    window_minutes: Window = None,
+    across_time: AcrossTime = True,
+    seed: Seed = None,
+) -> None:
+    """Hide some of the data, fill it, and score that beside simple baselines."""
+    given = dict(locals())
+    with _importing():
+        from msss.mapping.trial import Scheme
+        from msss.mapping.validate import validate_with
+
+    scheme = Scheme(holdout.strip().casefold(), folds, fraction, block_km)
+    _finish(validate_with(_mapper(given), scheme, files, out=out, **_filling(given)))
 
 
 @app.command()
@@ -319,6 +350,27 @@ def _importing() -> Iterator[None]:
         if len(sys.modules) > loaded:
             gc.freeze()
         gc.enable()
+
+
+def _mapper(given: dict[str, Any]) -> "Mapper":
+    """Return the mapper that the options of `fill` or `validate` describe."""
+    from msss.mapping.mapper import Mapper
+
+    names = "region", "mask", "view_zenith", "transform", "across_time"
+    return Mapper(
+        covariates=given["covariates"] or (),
+        bounds=_bounds(given["bounds"]),
+        random_state=given["seed"],
+        **{name: given[name] for name in names},
+    )
+
+
+def _filling(given: dict[str, Any]) -> dict[str, Any]:
+    """Return those options of `fill` or `validate` that say what to read and where to fill."""
+    names = "variable", "quality", "time", "level", "group", "crs", "error", "window_minutes"
+    names += "like", "spacing_km", "crop", "max_distance_km"  # type: ignore[assignment]
+    filters = {"keep": _keep(given["minimum"], given["maximum"]), "missing": given["missing"] or ()}
+    return {name: given[name] for name in names} | filters
 
 
 def _keep(minimum: float | None, maximum: float | None) -> dict[str, float]:

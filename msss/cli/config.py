@@ -115,8 +115,9 @@ class ViewZenith(Section):
 class Holdout(Section):
     """Which observations are kept back to score the models."""
 
-    kind: Annotated[Literal["both", "random", "blocks", "none"], Folded] = "both"
-    fraction: Annotated[Number, Field(gt=0, lt=1)] = 0.1
+    kind: Annotated[Literal["gaps", "both", "random", "blocks", "none"], Folded] = "gaps"
+    folds: Annotated[Whole, Field(ge=1, le=100)] | None = None
+    fraction: Annotated[Number, Field(gt=0, lt=1)] | None = None
     block_km: Annotated[Number, Field(ge=1e-6)] | None = None
     refit: bool | None = None
 
@@ -130,8 +131,9 @@ class Holdout(Section):
         """Whether maps come from a second fit, to all the data."""
         if self.kind == "none":
             return False
-        # Held-out blocks would leave holes in a map where there are data.
-        return self.kind != "random" if self.refit is None else self.refit
+        # Held-out gaps and blocks would leave holes in a map where there are data.
+        is_slight = self.kind == "random" and self.folds in (None, 1)
+        return not is_slight if self.refit is None else self.refit
 
 
 class Model(Section):

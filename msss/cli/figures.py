@@ -13,7 +13,7 @@ from msss.io.dates import Date, Observations
 from msss.io.formats.tables import write_csv
 from msss.io.timeline import Timeline, spoken
 from msss.mapping.holdout import KINDS
-from msss.mapping.validation import SCORES
+from msss.mapping.scoring import SCORES
 from msss.report import diagnostics, pictures, series, style
 from msss.report.base_map import BaseMap
 from msss.report.dated_maps import MOST_ROWS, DateRow, draw_dates, spread, value_label

@@ -1,7 +1,7 @@
 """The steps of a run, for one scene or a series: survey, fit, score, refit, map and report."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,15 +18,16 @@ from msss.io.inputs import Inputs
 from msss.io.scene import FILTERS
 from msss.io.sources import expand_paths
 from msss.io.timeline import spoken
-from msss.mapping import metadata, validation
+from msss.mapping import metadata
+from msss.mapping.by_date import DateWork
 from msss.mapping.domain import Domain
-from msss.mapping.holdout import Split
+from msss.mapping.holdout import Rule, Split
 from msss.mapping.mapper import Mapper
 from msss.mapping.outputs import open_output
-from msss.mapping.predictions import WORTH_KEEPING, Prediction, moments_of
+from msss.mapping.predictions import Prediction, moments_of
 from msss.mapping.shelf import Shelf
 from msss.mapping.targets import Target
-from msss.mapping.tasks import Task, reason
+from msss.mapping.trial import Scheme, Trial
 from msss.model.estimator import MSSS
 from msss.report.report import write_report
 from msss.report.series import breaks
@@ -52,11 +53,9 @@ class Study:
     def __init__(self, config: Config, inputs: Inputs, shelf: Shelf) -> None:
         assert config.seed is not None
         self.config, self.inputs, self.shelf = config, inputs, shelf
-        holdout, times = config.holdout, inputs.timeline.times
-        self.split = Split(holdout.kind, holdout.fraction, holdout.block_km, config.seed)
-        self.shown = dict(zip(times, spoken(times), strict=True))
-        self.failures: dict[str, str] = {}
-        self.scenes = self._each("survey", lambda date: partial(_survey, date, self.split))
+        times, self.work = inputs.timeline.times, DateWork(inputs, shelf)
+        self.shown, self.failures = dict(zip(times, spoken(times), strict=True)), self.work.failures
+        self.scenes = self.work.each("survey", "Reading", lambda date: partial(_survey, date))
         extents = {
             time: Extent.from_record(extent)
             for time, scene in self.scenes.items()
@@ -64,26 +63,8 @@ class Study:
         }
         if not extents:
             self._refuse_emptiness()
-        parts = [
-            (scene["holdout"]["training"], scene["observations"]) for scene in self.scenes.values()
-        ]
-        if not any(training for training, _ in parts):
-            raise InputError(
-                f"The hold-out takes all {sum(count for _, count in parts):,} observations. "
-                "Lower holdout.fraction or holdout.block_km, or write `holdout: none`."
-            )
-        holds_out = any(training < count for training, count in parts)
-        self.training = (
-            inputs.select(self.split.training, repr(self.split)) if holds_out else inputs
-        )
-        self.refits = holdout.refits and holds_out
-        for scene in self.scenes.values():
-            scene["holdout"]["refit"], scene["models"] = self.refits, {}
-
-        self.domain, self.spacing_km = (
-            Domain.of(inputs),
-            min(own.spacing_km for own in extents.values()),
-        )
+        self.domain = Domain.of(inputs)
+        self.spacing_km = min(own.spacing_km for own in extents.values())
         try:
             self.plane = Target.covering(extents, inputs.region, config.grid.spacing_km)
         except InputError as error:
@@ -93,6 +74,17 @@ class Study:
         # A covariate that the grid lacks is refused now, and not after the fit.
         next(own for own in moments if own.time in extents).cells(self.domain, self.target)
         self.reused = set(times)
+        scheme = Scheme(**config.holdout.model_dump(exclude={"refit"}))
+        limit = config.grid.max_distance_km
+        self.trial = Trial(scheme, config.seed, self.work, self.domain, self.target, limit)
+        self.refits = config.holdout.refits and bool(self.trial.folds)
+        self.overall: dict[str, Any] = {"models": {}}
+
+    @property
+    def split(self) -> Rule:
+        """What the last fold holds out of the first date."""
+        folds = self.trial.folds
+        return next(iter(folds[-1].values())) if folds else Split("none", 1, None, 0)
 
     def write(self, staging: Path, truth: SyntheticScene | None = None) -> dict[str, Any]:
         """Write the whole run into a folder, and return its summary.
@@ -147,27 +139,23 @@ class Study:
         return summary
 
     def _fit(self, name: str) -> Mapper:
-        """Fit a model to the training part, score it, and perhaps fit it again to everything."""
-        mapper = _mapper(self.config, name)[0].fit_inputs(self.training, self.domain, self.shelf)
-        fits, training = mapper.fits_, {date.time: date for date in self.training.dates}
-
-        def task_for(date: Date) -> Task:
-            fit = fits.at(date.time) if self.training is not self.inputs else None
-            return partial(validation.score, fit, self.split, date, training[date.time])
-
-        keys = {time: summary["key"] for time, summary in fits.summaries.items()}
-        scores = self._each("scores", task_for, keys)
-        seconds = {time: own["model"]["seconds"] for time, own in fits.summaries.items()}
-        if self.refits:
-            del fits  # two posteriors at once would double the memory
-            with progress.under("refit"):
+        """Score a model on each fold, and perhaps fit it again to everything."""
+        mapper, trial = _mapper(self.config, name)[0], self.trial
+        found = trial.score(mapper)
+        if self.refits or not trial.folds:
+            with progress.under("refit") if self.refits else nullcontext():
                 mapper.fit_inputs(self.inputs, self.domain, self.shelf)
-        self.failures = mapper.fits_.failures | self.failures
+        self.failures |= mapper.fits_.failures | self.failures
         self.reused &= mapper.fits_.reused
-        for time in mapper.fits_.summaries.keys() & scores.keys() & self.scenes.keys():
-            record = mapper.fits_.summaries[time]["model"]
-            timing = {"seconds": seconds.get(time, record["seconds"])}
-            self.scenes[time]["models"][name] = record | timing | scores[time]
+        counts, refit = {}, {"refit": self.refits}
+        for time, scene in self.scenes.items():
+            if time not in self.failures:
+                record, counts[time] = mapper.fits_.summaries[time]["model"], scene["observations"]
+                timing = {"seconds": trial.seconds.get(time, record["seconds"])}
+                scene["holdout"] = trial.describe(found, {time: counts[time]}) | refit
+                scene.setdefault("models", {})[name] = record | timing | trial.record(found, [time])
+        self.overall["holdout"] = trial.describe(found, counts) | refit
+        self.overall["models"][name] = trial.record(found, counts)
         return mapper
 
     def _map(self, name: str, mapper: Mapper, staging: Path, album: Album) -> None:
@@ -192,36 +180,13 @@ class Study:
             output.write(album.watching(name, prediction))
             own = {"model": name, "model_arguments": config.model_arguments(name)}
             output.writer.describe(own | {"seed": config.seed})
-        self.failures = prediction.failures | self.failures
+        self.failures |= prediction.failures | self.failures
         if not prediction.counts["predicted"]:
             raise InputError(
                 next(iter(prediction.failures.values()), None)
                 or "No cell of the grid is both in the region and near enough to the data. "
                 "Lower grid.spacing_km, or raise grid.max_distance_km."
             )
-
-    def _each(
-        self, kind: str, task_for: Callable[[Date], Task], causes: dict[str, str] | None = None
-    ) -> dict[str, Any]:
-        """Return the record that a task makes of each date. In a series, failures are noted."""
-        dates, records = self.inputs.dates, {}
-        names = {
-            date: self.shelf.name(kind, date.key, repr(self.split), (causes or {}).get(date.time))
-            if self.shelf.is_lasting and date.size >= WORTH_KEEPING
-            else None
-            for date in dates
-            if causes is None or date.time in self.scenes
-        }
-        stage = {"survey": "Reading", "scores": "Scoring"}[kind]
-        how = stage, max(date.size for date in dates), not all(date.travels for date in dates)
-        for date, result, _ in self.shelf.each(names, task_for, *how):
-            if not isinstance(result, Exception):
-                records[date.time] = result
-            elif self.inputs.is_series:
-                self.failures.setdefault(date.time, reason(result))
-            else:
-                raise result
-        return records
 
     def _refuse_emptiness(self) -> None:
         date = self.inputs.dates[0]
@@ -261,6 +226,7 @@ class Study:
                 ),
                 *({"scene": name, "error": error} for name, error in self.inputs.failures.items()),
             ],
+            "overall": self.overall,
             "scenes": [
                 {"scene": self.shown[time], **self.scenes[time], "time": time} for time in good
             ],
@@ -280,7 +246,7 @@ def _mapper(config: Config, name: str) -> tuple[Mapper, dict[str, Any]]:
     return Mapper(model, **own, view_zenith=rule, across_time=config.series.across_time), reading
 
 
-def _survey(date: Date, split: Split) -> dict[str, Any]:
+def _survey(date: Date) -> dict[str, Any]:
     """Return what summary.json says of a date's data, and their extent."""
     obs, description = date.read(), date.description
     tally = obs.tally
@@ -292,7 +258,6 @@ def _survey(date: Date, split: Split) -> dict[str, Any]:
         "removed": {name: tally.removed[name] for name in FILTERS if name != "no_time"},
         "no_data_codes": dict(tally.codes),
         "observations": obs.count,
-        "holdout": split.describe(obs),
         "extent": obs.footprint.extent.to_record() if obs.count > 1 else None,
     }
 

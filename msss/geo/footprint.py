@@ -1,11 +1,13 @@
 """Where a set of observations lies: its plane, its outline, its spacing and the distance to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import shapely
+from scipy.spatial import KDTree
 
 from msss.geo.projections import NOWHERE, Projection, fitting_projection, occupied_degrees
 from msss.geo.raster import Bounds, bounds_in, cell_means, longer_side
@@ -86,6 +88,8 @@ class Footprint:
 
     def distance_km(self, lon: np.ndarray, lat: np.ndarray, within: float = np.inf) -> np.ndarray:
         """Return the great-circle distance to the nearest of them, or infinity beyond `within`."""
+        if not self.on_earth:
+            return self.nearest(self.lat)(lon, lat)[0]
         return self._index[0].query(lon, lat, within_km=within)[0]
 
     def plane(self) -> tuple[Any, Any]:
@@ -93,20 +97,42 @@ class Footprint:
         xy = Chunks.of(self.lon, self.lat).array(partial(_projected, self.projection), float, 2)
         return xy[:, 0], xy[:, 1]
 
+    def nearest(self, values: Any) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
+        """Return a function of lon and lat: the distance to the nearest of them, and its value.
+
+        Off the Earth, the distance is in the units of the plane.
+        """
+        lon, lat, own = self._gathered(values)
+        search = NearestPoint(lon, lat).query if self.on_earth else _planar_search(lon, lat)
+
+        def find(*places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            distance, index = search(*places)
+            return distance, own[index]
+
+        return find
+
     @cached_property
     def _index(self) -> tuple[NearestPoint, np.ndarray, np.ndarray]:
-        if self.count > MAX_EXACT_PLACES:
-            bounds: Bounds = self.hull.bounds
-            (x, y), cell = self.plane(), longer_side(bounds) / _THINNED_CELLS
-            occupied = cell_means(x, y, x, bounds, cell, self.projection)
-            row, column = np.nonzero(np.isfinite(occupied.values))
-            left, _, _, top = occupied.bounds
-            y = (top - (row + 0.5) * cell).clip(bounds[1], bounds[3])
-            lon, lat = self.projection.inverse(left + (column + 0.5) * cell, y)
-        else:
-            pairs = Chunks.of(self.lon, self.lat).gather(lambda *pair: pair)
-            lon, lat = pairs[0] if len(pairs) == 1 else np.hstack(pairs)
+        lon, lat, _ = self._gathered(self.lat)
         return NearestPoint(lon, lat), lon, lat
+
+    def _gathered(self, values: Any) -> tuple[np.ndarray, ...]:
+        """Return lon, lat and `values` in memory, as the means of small cells if they are many."""
+        if self.count <= MAX_EXACT_PLACES:
+            parts = Chunks.of(self.lon, self.lat, values).gather(lambda *part: part)
+            return parts[0] if len(parts) == 1 else tuple(np.hstack(parts))
+        bounds: Bounds = self.hull.bounds
+        (x, y), cell = self.plane(), longer_side(bounds) / _THINNED_CELLS
+        means = cell_means(x, y, values, bounds, cell, self.projection)
+        row, column = np.nonzero(np.isfinite(means.values))
+        left, _, _, top = means.bounds
+        y = (top - (row + 0.5) * cell).clip(bounds[1], bounds[3])
+        return *self.projection.inverse(left + (column + 0.5) * cell, y), means.values[row, column]
+
+
+def _planar_search(x: np.ndarray, y: np.ndarray) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
+    tree = KDTree(np.column_stack([x, y]), compact_nodes=False, balanced_tree=False)
+    return lambda *places: tree.query(np.column_stack(places))
 
 
 def common_plane(extents: list[Extent]) -> tuple[Projection, Bounds]:

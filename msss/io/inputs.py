@@ -1,7 +1,7 @@
 """Opening inputs: every setting is checked and every step is dated, and no pixel is read."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -15,7 +15,7 @@ from msss.geo.projections import NOWHERE
 from msss.io import labelled
 from msss.io.cf.coordinates import NoCoordinatesError
 from msss.io.covariates import Covariate, Layer, parse_covariates
-from msss.io.dates import Allowance, Date, Observations
+from msss.io.dates import Allowance, Date
 from msss.io.formats.arrays import as_dataset
 from msss.io.opener import OpenedInput, Opener
 from msss.io.recent import in_use
@@ -101,10 +101,6 @@ class Inputs:
     def undated(self) -> Tally:
         """The rows of dated tables that belong to no date."""
         return Tally(removed=+Counter(no_time=sum(item.undated_rows for item in self.sources)))
-
-    def select(self, choose: Callable[[Observations], Any], name: str) -> "Inputs":
-        """Return the inputs with only the observations that `choose` marks on each date."""
-        return replace(self, dates=[date.select(choose, name) for date in self.dates])
 
 
 def open_inputs(

@@ -93,8 +93,6 @@ def fill(
     >>> bool(result.filled.notnull().all())
     True
     """
-    if isinstance(data, np.ndarray):
-        raise InputError("fill takes no bare array. Wrap it in xarray.DataArray.")
     mapper = Mapper(
         model,
         covariates=covariates,
@@ -128,10 +126,9 @@ def fill_with(
     **reading: Any,
 ) -> Outcome:
     """Fit a mapper and fill the data with it, as `fill` does. Mistakes show before the fit."""
-    if max_distance_km is not None and not max_distance_km >= 0:
-        raise InputError(f"max_distance_km is {max_distance_km}. Give 0 or more.")
-    inputs = mapper.open(data, variable, anywhere=max_distance_km is None, **reading)
-    targets = [target.cropped(crop) for target in _targets(inputs, out, like, spacing_km)]
+    inputs = open_to_fill(mapper, data, variable, max_distance_km, **reading)
+    as_rows = spacing_km is None if out is None else is_table_output(out)
+    targets = [target.cropped(crop) for target in _targets(inputs, as_rows, like, spacing_km)]
     for path in filter(None, (out, save)):
         refuse_overwrite(
             path, [*inputs.files, *(item for item in [targets[0].origin] if isinstance(item, str))]
@@ -179,14 +176,29 @@ def fill_with(
     return Outcome(_result(opened, inputs) if out is None else None, "\n".join(lines), failures)
 
 
-def _targets(inputs: Inputs, out: Any, like: Any, spacing_km: float | None) -> list[Target]:
+def open_to_fill(
+    mapper: Mapper, data: Any, variable: str | None, max_distance_km: float | None, **reading: Any
+) -> Inputs:
+    """Open the data, which may be an array that lies nowhere unless distances are asked for."""
+    if isinstance(data, np.ndarray):
+        raise InputError("fill takes no bare array. Wrap it in xarray.DataArray.")
+    if max_distance_km is not None and not max_distance_km >= 0:
+        raise InputError(f"max_distance_km is {max_distance_km}. Give 0 or more.")
+    return mapper.open(data, variable, anywhere=max_distance_km is None, **reading)
+
+
+def map_target(inputs: Inputs, like: Any, spacing_km: float | None) -> Target:
+    """Return the grid on which `fill` would map some inputs."""
+    return _targets(inputs, False, like, spacing_km)[0]
+
+
+def _targets(inputs: Inputs, as_rows: bool, like: Any, spacing_km: float | None) -> list[Target]:
     """Return where to fill: one grid, or the rows of each table that adds dates."""
     own, label = Target.own(inputs.sources[0]), inputs.sources[0].label
     if like is not None:
         if spacing_km is not None:
             raise InputError("Give either like or spacing_km, not both.")
         return [Target.like(like, inputs.region, inputs)]
-    as_rows = spacing_km is None if out is None else is_table_output(out)
     if spacing_km is not None and (as_rows or not own.is_points):
         raise InputError(
             f"spacing_km is only for a map of points: {label} is filled at its own places. "

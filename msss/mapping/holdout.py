@@ -1,9 +1,10 @@
 """Which observations are held out, decided by place alone.
 
-A place's fate is a hash of its coordinates and the seed. So replicates stay together, and the
-split is the same in any order, in any chunks and on any worker.
+Under a `Split`, a place's fate is a hash of its coordinates and the seed. So replicates stay
+together, and the split is the same in any order, in any chunks and on any worker.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,49 +19,80 @@ from msss.io.dates import Observations
 from msss.runtime.chunks import Chunks
 from msss.runtime.parallel import persist
 
-TRAINING, RANDOM, BLOCKS = 0, 1, 2
-KINDS = {"random": RANDOM, "blocks": BLOCKS}
+TRAINING, RANDOM, BLOCKS, GAPS = 0, 1, 2, 3
+KINDS = {"gaps": GAPS, "random": RANDOM, "blocks": BLOCKS}
 
 # Places that agree to a hundred-thousandth of a degree (a metre) are one place.
 _STEPS_PER_DEGREE = 100_000
 # A default block is about this share of the data's longer side: 100 km over the contiguous US.
 _BLOCK_SHARE = 1 / 40
 _MOST_BLOCKS_DRAWN = 5000
-_labels: "WeakKeyDictionary[Observations, tuple[Split, Any]]" = WeakKeyDictionary()
+_labels: "WeakKeyDictionary[Observations, tuple[str, Any]]" = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Split:
-    """A rule that holds out some of each date's observations. `assign` explains the terms."""
+class Rule(ABC):
+    """Holds out some of a date's observations. It can be sent to a worker."""
 
-    kind: str
-    fraction: float
-    block_km: float | None
-    seed: int
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """Text that changes whenever the labels do."""
+
+    @abstractmethod
+    def assign(self, obs: Observations) -> Any:
+        """Work out each observation's label."""
 
     def labels(self, obs: Observations) -> Any:
         """Return each observation's label, as a numpy or dask array."""
-        if obs not in _labels or _labels[obs][0] != self:
-            settings: Any = {"kind": self.kind, "fraction": self.fraction, "seed": self.seed}
-            label = partial(assign, **settings, block_side=self._side(obs))
-            places = Chunks.of(obs.columns["lon"], obs.columns["lat"], *obs.footprint.plane())
-            _labels[obs] = self, persist(places.array(label, np.int8))[0]
-        return _labels[obs][1]
+        known = _labels.get(obs)
+        if known is None or known[0] != self.name:
+            known = _labels[obs] = self.name, persist(self.assign(obs))[0]
+        return known[1]
 
     def training(self, obs: Observations) -> Any:
         """Mark the observations that are not held out."""
         return self.labels(obs) == TRAINING
 
-    def describe(self, obs: Observations) -> dict[str, Any]:
-        """Return the settings in force, and the size of each part."""
-        found: dict[str, Any] = {"kind": self.kind}
-        counts = [obs.count, 0, 0]
-        if self.kind != "none" and obs.count:
-            parts = Chunks.of(self.labels(obs)).gather(partial(np.bincount, minlength=3))
-            found["fraction"], counts = self.fraction, np.sum(parts, axis=0).tolist()
-            if self.kind != "random":
-                found["block_km"] = self._km(obs)
-        return found | {"training": counts[TRAINING]} | {key: counts[KINDS[key]] for key in KINDS}
+    def counts(self, obs: Observations) -> list[int]:
+        """Return how many observations have each label."""
+        count = partial(np.bincount, minlength=GAPS + 1)
+        parts = Chunks.of(self.labels(obs)).gather(count) if obs.count else [count([])]
+        return np.sum(parts, axis=0).tolist()
+
+    def block_km_for(self, obs: Observations) -> float | None:
+        """Return the side of the held-out blocks, if there are any."""
+        return None
+
+    def block_edges(self, obs: Observations) -> shapely.Geometry | None:
+        """Return the edges of the held-out blocks that hold data, in longitude and latitude."""
+        return None
+
+
+@dataclass(frozen=True)
+class Split(Rule):
+    """The rule of random places and blocks. The function `assign` explains the terms."""
+
+    kind: str
+    fraction: float
+    block_km: float | None
+    seed: int
+    fold: int = 0
+
+    @property
+    def name(self) -> str:
+        """Text that changes whenever the labels do."""
+        return repr(self)
+
+    def assign(self, obs: Observations) -> Any:
+        """Work out each observation's label."""
+        settings: Any = {"kind": self.kind, "fraction": self.fraction, "seed": self.seed}
+        label = partial(assign, **settings, block_side=self._side(obs), fold=self.fold)
+        places = Chunks.of(obs.columns["lon"], obs.columns["lat"], *obs.footprint.plane())
+        return places.array(label, np.int8)
+
+    def block_km_for(self, obs: Observations) -> float | None:
+        """Return the side of the held-out blocks, if there are any."""
+        return self._km(obs) if self.kind in ("blocks", "both") and obs.count else None
 
     def block_edges(self, obs: Observations) -> shapely.Geometry | None:
         """Return the edges of the held-out blocks that hold data, in longitude and latitude."""
@@ -99,6 +131,7 @@ def assign(
     fraction: float,
     block_side: float,
     seed: int,
+    fold: int = 0,
 ) -> NDArray[np.int8]:
     """Label each observation `TRAINING`, `RANDOM` or `BLOCKS`.
 
@@ -116,15 +149,17 @@ def assign(
         The side of a square block, in the units of `x` and `y`.
     seed : int
         Chooses the split.
+    fold : int
+        Which of the successive, disjoint shares of `fraction` to hold out, from 0.
     """
     labels = np.full(len(lon), TRAINING, dtype=np.int8)
     if kind in ("random", "both"):
         column = np.rint(lon * _STEPS_PER_DEGREE) % (360 * _STEPS_PER_DEGREE)
         row = np.rint(lat * _STEPS_PER_DEGREE)
-        labels[_uniform(column, row, seed, RANDOM) < fraction] = RANDOM
+        labels[_uniform(column, row, seed, RANDOM) // fraction == fold] = RANDOM
     if kind in ("blocks", "both"):
         column, row = np.floor(x / block_side), np.floor(y / block_side)
-        labels[_uniform(column, row, seed, BLOCKS) < fraction] = BLOCKS
+        labels[_uniform(column, row, seed, BLOCKS) // fraction == fold] = BLOCKS
     return labels
 
 

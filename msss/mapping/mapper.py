@@ -126,13 +126,17 @@ class Mapper:
             raise InputError(f"{name} is an argument of Mapper, not of its fit method.")
         return open_inputs(data, variable, **own, **reading)
 
+    def draw_seed(self) -> int:
+        """Return the mapper's seed, or else its model's, or else a new one."""
+        given = self.model and self.model.random_state
+        return as_seed(given if self.random_state is None else self.random_state)
+
     def fit_inputs(
         self, inputs: Inputs, domain: Domain | None = None, shelf: Shelf | None = None
     ) -> "Mapper":
         """Fit what `open` gave. Work that is on the `shelf` already is not done again."""
         vars(self).pop("fits_", None)
-        given = self.model and self.model.random_state
-        seed = as_seed(given if self.random_state is None else self.random_state)
+        seed = self.draw_seed()
         names = [item.name for item in inputs.covariates]
         design = Design(names, inputs.satellites, zenith_rule(self.view_zenith))
         recipe = Recipe(self._estimator(seed), design, bool(self.across_time), inputs.is_series)

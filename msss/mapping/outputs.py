@@ -105,7 +105,7 @@ def open_output(
             raise InputError(f"Cannot write {label} as a table. End {out} in .nc or .tif.")
         out = None
     elif out is not None and is_table(os.fspath(out)):
-        raise InputError(f"Cannot write {out}. End a table's name in .csv, .tsv or .parquet.")
+        require_table_name(out)
     cells = tile_size(target.window) * (len(times) if is_stacked else 1)
     is_lazy = labelled.is_labelled(target.origin) and bool(target.origin.chunks) and is_stacked
     field = metadata.at_times(description, times)
@@ -120,6 +120,12 @@ def open_output(
         on_disk=not target.is_points and (is_lazy or cells > MAX_CELLS_IN_MEMORY),
     ) as writer:
         yield Output(target, Timeline(times, calendar), writer, _table_attrs(field, target))
+
+
+def require_table_name(out: str | os.PathLike) -> None:
+    """Refuse a name under which no table can be written."""
+    if not is_table_output(out):
+        raise InputError(f"Cannot write {out}. End a table's name in .csv, .tsv or .parquet.")
 
 
 def write_tables(out: str | os.PathLike, outputs: Sequence[Output], synthetic: Any) -> None:

@@ -18,6 +18,7 @@ from msss.io.pixels import Tile, indices, pixel_numbers, signature, split, tile_
 from msss.io.recent import in_use
 from msss.io.scene import Seen
 from msss.io.timeline import Timeline, rows_by_time
+from msss.mapping.by_date import WORTH_KEEPING
 from msss.mapping.domain import Cells, Domain, is_complete, narrow
 from msss.mapping.fits import DateFit
 from msss.mapping.metadata import MEANINGS
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
 
 Blocks = dict[str, np.ndarray]
 
-#: Work on a date with fewer pixels is as quick to do again as to keep for a later run.
-WORTH_KEEPING = 500
 # Values this many observed ranges from the middle of that range are pointed out.
 _WILD = 0.75
 

@@ -123,9 +123,14 @@ def write_table(
         while name in added or name in columns:
             name = f"input_{name}"
         columns[name] = cells
-    frame = pd.DataFrame(columns).assign(**added)
+    write_frame(path, pd.DataFrame(columns).assign(**added))
+
+
+def write_frame(path: str | os.PathLike, frame: pd.DataFrame, synthetic: Any = False) -> None:
+    """Write a frame as CSV or Parquet, with a column that marks it if it is `synthetic`."""
+    frame = frame.assign(synthetic=True) if synthetic else frame
     with atomic_path(path) as temporary:
-        if as_parquet:
+        if re.search(_PARQUET, str(path).casefold()):
             frame.to_parquet(temporary, index=False)
         else:
             write_csv(temporary, frame)

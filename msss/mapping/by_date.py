@@ -1,0 +1,51 @@
+"""A record for each date of some inputs, made as tasks and kept for a later run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msss.io.dates import Date
+from msss.io.inputs import Inputs
+from msss.mapping.shelf import Shelf
+from msss.mapping.tasks import Task, reason
+
+#: Work on a date with fewer pixels is as quick to do again as to keep for a later run.
+WORTH_KEEPING = 500
+
+
+@dataclass(eq=False)
+class DateWork:
+    """Work on the dates of `inputs`. In a series, one that fails is noted and then passed over."""
+
+    inputs: Inputs
+    shelf: Shelf = field(default_factory=Shelf)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def each(
+        self,
+        kind: str,
+        stage: str,
+        task_for: Callable[[Date], Task],
+        causes: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """Return, in time order, the `kind` of record that a task makes of each date.
+
+        `causes` holds, for each time that is wanted, all else that bears on its record.
+        """
+        dates, records = self.inputs.dates, {}
+        names = {
+            date: self.shelf.name(kind, date.key, causes and causes[date.time])
+            if self.shelf.is_lasting and date.size >= WORTH_KEEPING
+            else None
+            for date in dates
+            if date.time not in self.failures and (causes is None or date.time in causes)
+        }
+        how = stage, max(date.size for date in dates), not all(date.travels for date in dates)
+        for date, result, _ in self.shelf.each(names, task_for, *how):
+            if not isinstance(result, Exception):
+                records[date.time] = result
+            elif self.inputs.is_series:
+                self.failures[date.time] = reason(result)
+            else:
+                raise result
+        return {date.time: records[date.time] for date in dates if date.time in records}

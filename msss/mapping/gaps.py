@@ -1,0 +1,125 @@
+"""Hold-outs shaped like the data's own gaps: another date's clouds, or a shifted copy."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from msss.geo.raster import Raster
+from msss.io.covariates import sample
+from msss.io.dates import Observations
+from msss.mapping.cover import GAP, OUTSIDE, SEEN, Cover
+from msss.mapping.domain import Domain
+from msss.mapping.holdout import GAPS, TRAINING, Rule
+from msss.runtime.chunks import Chunks
+
+# Gaps that would hide a smaller share of the data than this are too few to learn from.
+_LEAST_SHARE = 0.002
+# Clouds come from about this many dates away, by when they have moved on.
+_LAG = 12
+_GOLDEN = (5**0.5 - 1) / 2
+# Steps that spread points evenly over a square: powers of the plastic number's inverse.
+_EVEN_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
+
+
+@dataclass(frozen=True, eq=False)
+class CopiedGaps(Rule):
+    """Hides a date's observations under the gaps of a `donor`, or else under its own, shifted.
+
+    Where that is more than `fraction` of them, it acts only in a band that starts at `phase`, a
+    share of the picture's width.
+    """
+
+    own: Cover
+    donor: Cover | None
+    shift: tuple[float, float]
+    fraction: float
+    phase: float
+
+    @cached_property
+    def name(self) -> str:
+        """Text that changes whenever the labels do."""
+        pictures = hashlib.sha256(self.own.packed + (self.donor.packed if self.donor else b""))
+        return repr((pictures.hexdigest()[:32], self.shift, self.fraction, self.phase))
+
+    def hidden(self) -> np.ndarray:
+        """Mark the cells of the date's cover whose observations are held out."""
+        states = self.own.states()
+        seen = states == SEEN
+        if self.donor:
+            clear = self.donor.states() == SEEN
+            # A cell that straddles a coast is seen on neither date, and is no cloud.
+            hidden = ~clear & (seen | ~ndimage.maximum_filter(clear, 3))
+        else:
+            steps = np.multiply(self.shift, states.shape).astype(int)
+            hidden = np.roll(states == GAP, tuple(steps), (0, 1))
+        order = np.roll(np.arange(states.shape[1]), -int(self.phase * states.shape[1]))
+        so_far = np.cumsum((hidden & seen).sum(axis=0)[order])
+        hidden[:, order[so_far > self.fraction * seen.sum()]] = False
+        return hidden
+
+    def is_worthwhile(self) -> bool:
+        """Tell whether enough would be hidden, were there no limit."""
+        seen = self.own.states() == SEEN
+        return bool((replace(self, fraction=1).hidden() & seen).sum() > _LEAST_SHARE * seen.sum())
+
+    def assign(self, obs: Observations) -> Any:
+        """Work out each observation's label."""
+        places = Chunks.of(obs.columns["lon"], obs.columns["lat"])
+        return places.array(partial(_labels, self.own, self.hidden()), np.int8)
+
+
+def other_dates_clouds(
+    covers: Mapping[str, Cover], fraction: float, seed: int, fold: int
+) -> dict[str, CopiedGaps]:
+    """Give each date the clouds of another on the same grid, or its own if there is no other.
+
+    The lag is the same for all, so that a copied cloud lasts as long as the real one did. It does
+    not grow with a long series, so that new dates leave the old ones' hold-outs as they were.
+    """
+    rng = np.random.default_rng([seed, GAPS])
+    spread, start = (rng.random() + fold * _GOLDEN) % 1, (rng.random() + fold * _GOLDEN) % 1
+    alike: dict[Any, list[str]] = {}
+    for time, cover in covers.items():
+        alike.setdefault((cover.projection, cover.bounds, cover.shape), []).append(time)
+    rules = shifted_copies(covers, fraction, seed, fold)
+    for times in alike.values():
+        most = min(len(times) // 2, 3 * _LAG // 2)
+        lag = most - int(spread * most * 2 / 3)
+        for number, time in enumerate(times if lag else ()):
+            donor = covers[times[number - lag if number >= lag else number + lag]]
+            phase = (start + number * _GOLDEN) % 1
+            rules[time] = CopiedGaps(covers[time], donor, (0, 0), fraction, phase)
+    return rules
+
+
+def shifted_copies(
+    covers: Mapping[str, Cover], fraction: float, seed: int, fold: int
+) -> dict[str, CopiedGaps]:
+    """Give each date its own gaps, moved by a fifth to four fifths of the picture each way."""
+    *corner, start = np.random.default_rng([seed, GAPS]).random(3)
+    down, across = (0.2 + 0.6 * ((corner + fold * _EVEN_STEPS) % 1)).tolist()
+    phase = float(start + fold * _GOLDEN) % 1
+    return {
+        time: CopiedGaps(cover, None, (down, across), fraction, phase)
+        for time, cover in covers.items()
+    }
+
+
+def within_mask(cover: Cover, domain: Domain, time: str) -> Cover:
+    """Return a cover in which what the mask leaves out is no gap."""
+    if domain.mask is None:
+        return cover
+    states = cover.states().copy()
+    gaps = states == GAP
+    values = sample(domain.mask.at(time), *(side[gaps] for side in cover.centres()))
+    states[gaps] = np.where(np.abs(values) > 0, GAP, OUTSIDE)
+    return Cover.of(Raster(states, cover.bounds, cover.projection), cover.count, cover.is_gridded)
+
+
+def _labels(cover: Cover, hidden: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    return np.where(cover.marks(hidden, lon, lat), GAPS, TRAINING).astype(np.int8)
