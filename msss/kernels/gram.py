@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from msss.kernels.basis import add_gram_rows, window_side
+from msss.kernels.gram_rows import add_gram_rows, window_side
 from msss.kernels.lattice import Lattice, knot_keys, split_keys
 from msss.kernels.points import Points
 from msss.runtime import parallel

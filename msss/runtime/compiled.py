@@ -4,15 +4,20 @@ A kernel may use kernels, intrinsics and constants from any module: its cached m
 filed under a digest of all that it reaches. The bodies of `numba.extending.overload` are not seen.
 """
 
+import gc
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.types import unliteral
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # A kernel's whole number, from Python or out of an array.
@@ -32,12 +37,75 @@ def simd_kernel(function: Function) -> Function:
     return _compile(function, fastmath=_REORDER_SUMS)
 
 
+def lean_kernel(function: Function) -> Function:
+    """Compile like `simd_kernel`, and sooner, a kernel that makes and returns no array."""
+    return _compile(function, fastmath=_REORDER_SUMS, _nrt=False)
+
+
+def inner_kernel(function: Function) -> Function:
+    """Compile like `lean_kernel` a part of other kernels. Python must never call it."""
+    options = {"no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+    return _compile(function, fastmath=_REORDER_SUMS, _nrt=False, **options)
+
+
+@intrinsic
+def keep_small(_: Any) -> Any:
+    """Call this in a kernel whose loops gain nothing from being unrolled. It compiles sooner."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        for attribute in ("noinline", "optsize"):
+            builder.function.attributes.add(attribute)
+        return context.get_dummy_value()
+
+    return numba.void(), generate
+
+
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
-    if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
+    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    dispatcher: Any = numba.njit(function, **options)
+    if dispatcher is function:  # as it is under NUMBA_DISABLE_JIT
+        return function
+    # numba would compile a kernel anew for each constant that another kernel passes to it.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: template(tuple(map(unliteral, args)), kws)
+    dispatcher.compile = _without_collection()(dispatcher.compile)
+    if "no_cpython_wrapper" not in options:
         with suppress(RuntimeError):  # numba has nowhere to write its cache
             dispatcher._cache = _Cache(dispatcher)
     return dispatcher
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pause the garbage collector, whose passes over all objects are a tenth of compilation."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class _InnerLibrary(JITCodeLibrary):
+    """Code that is only linked into its callers, where numba optimises and assembles it anyway."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        whole = self._final_module  # type: ignore[has-type]
+        self._final_module = whole.clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+        self._final_module = whole
+
+
+class _InnerCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _InnerLibrary(target.codegen(), "inner"), *others)
 
 
 class _Cache(FunctionCache):

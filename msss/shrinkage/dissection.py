@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
-from msss.runtime.compiled import Index, kernel
+from msss.runtime.compiled import Index, inner_kernel, keep_small, kernel
 
 _EMPTY = np.iinfo(np.int64).min
 
@@ -49,6 +49,7 @@ def cut(centres: np.ndarray, weights: np.ndarray, orders: np.ndarray, side: floa
     `centres` holds their (2, m) columns and rows, in units of `side`. `orders` sorts them along
     each axis, and is overwritten.
     """
+    keep_small()
     n_nodes = 2 * len(weights) - 1
     table, line = np.full((6, n_nodes), -1), np.zeros(n_nodes)
     parent, right, square, axes = table[0], table[1], table[2], table[3]
@@ -96,6 +97,7 @@ def cut(centres: np.ndarray, weights: np.ndarray, orders: np.ndarray, side: floa
 @kernel
 def tips_at(cuts: Cuts, places: np.ndarray) -> np.ndarray:
     """Return the tip whose part of the plane holds each place."""
+    keep_small()
     tips = np.empty(places.shape[1], np.int64)
     for i in range(len(tips)):
         node = 0
@@ -105,7 +107,7 @@ def tips_at(cuts: Cuts, places: np.ndarray) -> np.ndarray:
     return tips
 
 
-@kernel
+@inner_kernel
 def _touches(x: float, y: float, radius: float, boxes: np.ndarray, box: Index) -> bool:
     gap_x = max(boxes[box, 0] - x, x - boxes[box, 2], 0.0)
     gap_y = max(boxes[box, 1] - y, y - boxes[box, 3], 0.0)
@@ -117,6 +119,7 @@ def knots_touching(
     boxes: np.ndarray, first_level: int, stop_level: int, reach: tuple[int, int], width: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the keys of the knots that touch each box, end to end, and how many each box has."""
+    keep_small()
     reach_x, reach_y = reach
     keys, counts, size = np.empty(0, np.int64), np.zeros(len(boxes), np.int64), 0
     # The first pass only finds how much room is needed.
@@ -141,7 +144,7 @@ def knots_touching(
     return keys[:size], counts
 
 
-@kernel
+@inner_kernel
 def slot_of(table: np.ndarray, key: Index) -> np.int64:
     """Return where a key is, or would go, in a hash table whose length is a power of two."""
     slot = (key ^ key >> 27) * 0x2545F4914F6CDD1D >> 32 & len(table) - 1
@@ -158,6 +161,7 @@ def number_knots(
 
     Return each key's number, the distinct keys, a hash table of them, and their `Lattice.discs`.
     """
+    keep_small()
     size = 2
     while size <= 1.25 * len(keys):
         size *= 2
@@ -182,6 +186,7 @@ def number_knots(
 @kernel
 def covering_tips(cuts: Cuts, discs: np.ndarray, box: np.ndarray) -> np.ndarray:
     """Return (2, m) pairs of a knot and a tip, wherever it covers the tip's part of a box."""
+    keep_small()
     n_nodes = len(cuts.parent)
     parts, waiting = np.empty((n_nodes, 4)), np.empty(n_nodes + 1, np.int64)
     for node in range(n_nodes):
@@ -220,6 +225,7 @@ def covering_tips(cuts: Cuts, discs: np.ndarray, box: np.ndarray) -> np.ndarray:
 @kernel
 def _group(labels: np.ndarray, n_labels: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the stable order that sorts labels, and where each label starts and stops in it."""
+    keep_small()
     edges, order = np.zeros(n_labels + 2, np.int64), np.empty(len(labels), np.int64)
     for label in labels:
         edges[label + 2] += 1
@@ -243,6 +249,7 @@ def list_fronts(cuts: Cuts, pairs: np.ndarray, kept: np.ndarray, n_fixed: int) -
     The fixed columns are numbered after the knots, are in every front, and come last. Variables
     that are `kept` are eliminated nowhere.
     """
+    keep_small()
     n_nodes, n_knots, parent = len(cuts.parent), len(kept) - n_fixed, cuts.parent
     by_knot, edges = _group(pairs[0], n_knots)
     turn, n_own = np.empty(n_knots, np.int64), np.zeros(n_nodes, np.int64)

@@ -1,32 +1,39 @@
-"""The compiled sweep: up a tree of dense symmetric matrices, the fronts, and down again.
+"""The compiled sweep: up a tree of dense symmetric matrices, the fronts, which `descent` goes down again.
 
-A front has a row for each of its variables: the node's own e first, then the b on its boundary.
-Only the upper triangle is used, and m columns of right-hand sides follow it. A child's boundary
-keeps its order in the parent, so triangles map to triangles. All fronts lie in one `work` array.
+A front has a row for each of its variables: the node's own first, then those on its boundary. Up
+to three idle rows go before them, so that the own rows fill whole panels of `kernels.cholesky`.
+Going up, only the upper triangle is used, and m columns of right-hand sides follow it. A child's
+boundary keeps its order in the parent, so triangles map to triangles.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from msss.kernels.basis import RUN, Profile, fill_design, fill_draws, fill_moments, run_length
-from msss.kernels.blas import (
-    LEFT,
-    LOWER,
-    PLAIN,
-    RIGHT,
-    TRANSPOSED,
-    dgemm,
-    dpotrf,
-    dsymm,
-    dsyrk,
-    dtrsm,
-)
-from msss.runtime.compiled import Index, kernel, simd_kernel
-from msss.shrinkage.dissection import Cuts, Fronts
+from msss.kernels.basis import RUN, Basis, next_design
+from msss.kernels.cholesky import eliminate, keep
+from msss.kernels.dense import COLUMNS, ROWS, Pointer, at, copy, multiply
+from msss.runtime.compiled import inner_kernel, keep_small, lean_kernel
 from msss.shrinkage.normals import Draws, add_normals
 
-U = np.uint64
+# The columns of `Plan.nodes`. FIRST is where a node's lists start. OWN and SIZE count rows, with the
+# IDLE ones. FRONT and KEPT are where its front and its factor start in their arrays.
+PARENT, RIGHT, SQUARE, FIRST, IDLE, OWN, SIZE, STRIDE, FRONT, KEPT, FIELDS = range(11)
+
+
+class Plan(NamedTuple):
+    """A row for each node, and the lists of `dissection.Fronts`."""
+
+    nodes: np.ndarray
+    members: np.ndarray
+    in_parent: np.ndarray
+
+
+class Factors(NamedTuple):
+    """Room for the factors in each precision. One array is empty, or both if none are kept."""
+
+    double: np.ndarray
+    single: np.ndarray
 
 
 class Inputs(NamedTuple):
@@ -51,275 +58,192 @@ class Inputs(NamedTuple):
     matrices: np.ndarray
 
 
-class Basis(NamedTuple):
-    """The knots of a sweep: their `Lattice.discs` and `profile`, and the cells in a unit length.
+@lean_kernel
+def allot(nodes: np.ndarray, m: int, slots: np.ndarray) -> tuple[int, int, int, int]:
+    """Fill in the nodes from IDLE on, given their true numbers of rows.
 
-    Points are taken in runs that share a square of 1 / `runs_across` on a side.
+    `slots` is two zeros a node and two more. Return the room needed for fronts, for factors and
+    by `eliminate`, and the most rows of any front.
     """
-
-    discs: np.ndarray
-    profile: Profile
-    runs_across: float
-
-
-@kernel
-def allot(cuts: Cuts, fronts: Fronts, m: int) -> tuple[np.ndarray, int]:
-    """Return where each node's front and its stored rows start in `work`, and its length."""
-    n_nodes = len(cuts.parent)
-    slots, sizes = np.zeros(n_nodes, np.int64), np.zeros(2 * n_nodes + 2, np.int64)
-    offsets, length = np.empty((2, n_nodes), np.int64), 0
-    for node in range(n_nodes):
+    keep_small()
+    sizes, for_fronts, for_factors, to_eliminate, most = at(slots, 0), 0, 0, 0, 0
+    for number in range(len(nodes)):
+        node, idle = at(nodes, number * FIELDS), -nodes[number, OWN] & 3
+        own, size, parent = node[OWN] + idle, node[SIZE] + idle, node[PARENT]
+        # An odd number of cache lines, so that a column does not crowd into a few cache sets.
+        node[IDLE], node[OWN], node[SIZE], node[STRIDE] = idle, own, size, size + m + 15 & -8 | 8
         # Two fronts of each depth are enough, since a node waits only for its sibling.
-        if node:
-            parent = cuts.parent[node]
-            slots[node] = (slots[parent] | 1) + 1 + (node == parent + 1)
-        size = fronts.starts[node + 1] - fronts.starts[node]
-        sizes[slots[node]] = max(sizes[slots[node]], size * (size + m))
-    for slot in range(len(sizes)):
-        sizes[slot], length = length, length + sizes[slot]
-    for node in range(n_nodes):
-        offsets[0, node], offsets[1, node] = sizes[slots[node]], length
-        length += fronts.n_own[node] * (fronts.starts[node + 1] - fronts.starts[node] + m)
-    return offsets, length + 1
+        slot = (nodes[parent, FRONT] | 1) + 1 + (number == parent + 1) if number else 0
+        node[FRONT], node[KEPT] = slot, for_factors
+        sizes[slot] = max(sizes[slot], (size + ROWS + 1 & -2) * node[STRIDE])
+        for_factors += own * (size + m + 3 & -4)
+        to_eliminate, most = max(to_eliminate, own * (size + m + 16) + 96), max(most, size)
+    for slot in range(len(slots)):
+        sizes[slot], for_fronts = for_fronts, for_fronts + sizes[slot]
+    for number in range(len(nodes)):
+        nodes[number, FRONT] = sizes[nodes[number, FRONT]]
+    return for_fronts, for_factors, to_eliminate, most
 
 
-@simd_kernel
-def _exchange(
-    work: np.ndarray,
-    fronts: Fronts,
-    offsets: np.ndarray,
-    child: Index,
-    parent: Index,
-    m: int,
-    upward: bool,
-    triangle: bool,
-) -> None:
-    """Add a child's boundary rows to its parent's front, or copy them from there."""
-    e, first = fronts.n_own[child], fronts.starts[child]
-    size = fronts.starts[child + 1] - first
-    above = fronts.starts[parent + 1] - fronts.starts[parent]
-    # Columns that are neighbours in both fronts move together.
-    runs, n_runs, previous = np.empty((size - e + 2, 2), np.int64), 0, -2
-    for i in range(e, size + 1):
-        at = fronts.in_parent[first + i] if i < size else above
-        if at != previous + 1:
-            runs[n_runs, 0], runs[n_runs, 1] = i, at - i
-            n_runs += 1
-        previous = at
-    runs[n_runs, 0], run = size + m, 0
-    for i in range(e, size):
-        own = offsets[0, child] + i * (size + m)
-        other = offsets[0, parent] + fronts.in_parent[first + i] * (above + m)
-        start = i if triangle else size
-        while runs[run + 1, 0] <= start:
-            run += 1
-        for k in range(run, n_runs):
-            here, there = U(own + start), U(other + start + runs[k, 1])
-            count = runs[k + 1, 0] - start
-            if upward:
-                for j in range(U(count)):
-                    work[there + j] += work[here + j]
-            else:
-                for j in range(U(count)):
-                    work[here + j] = work[there + j]
-            start += count
+@inner_kernel
+def _assemble(work: Pointer, nodes: Pointer, number: int, in_parent: Pointer, m: int) -> None:
+    """Set a front to the sum of its children's boundaries, a row at a time while it is in cache."""
+    node = at(nodes, number * FIELDS)
+    idle, size, stride = node[IDLE], node[SIZE], node[STRIDE]
+    left, right, left_done, right_done = at(node, FIELDS), at(nodes, node[RIGHT] * FIELDS), 0, 0
+    for i in range(size + 3 & -4):
+        row = at(work, node[FRONT] + i * stride)
+        for j in range(max(i - COLUMNS, 0) & -8, stride):
+            row[j] = 0.0
+        for _ in range(2 if node[SQUARE] < 0 else 0):
+            own = left[OWN]
+            count, targets = left[SIZE] - own, at(in_parent, left[FIRST] + own - left[IDLE])
+            if left_done < count and targets[left_done] == i - idle:
+                source = at(work, left[FRONT] + (own + left_done) * left[STRIDE] + own)
+                target = at(row, idle)
+                for j in range(left_done, count):
+                    target[targets[j]] += source[j]
+                for j in range(m):
+                    row[size + j] += source[count + j]
+                left_done += 1
+            left, right, left_done, right_done = right, left, right_done, left_done
 
 
-@kernel
-def _discs_of(fronts: Fronts, node: Index, n_fixed: int, discs: np.ndarray) -> np.ndarray:
-    first = fronts.starts[node]
-    own = np.empty((3, fronts.starts[node + 1] - first - n_fixed))
-    for row in range(3):
-        for i in range(own.shape[1]):
-            own[row, i] = discs[row, fronts.members[first + i]]
-    return own
-
-
-@simd_kernel
-def _add_points(
-    front: np.ndarray, inputs: Inputs, square: Index, basis: Basis, draws: Draws
-) -> None:
-    """Add Z'WZ and Z'Wy of a leaf's points. `basis` holds the knots of its front."""
-    size, m = basis.discs.shape[1] + len(inputs.columns), draws.size
-    chosen, design = np.empty(size, np.uint32), np.empty(size * RUN)
-    block, sides, sums = np.empty(size * size), np.empty(RUN * m), np.empty(size * m)
-    start, stop = inputs.spans[square, 0], inputs.spans[square, 1]
-    while start < stop:
-        count = run_length(inputs.places, start, stop, basis.runs_across)
-        points = inputs.places, inputs.columns, start, count
-        used = fill_design(*points, basis.discs, basis.profile, chosen, design)
-        for a in range(used):
-            for i in range(U(count)):
-                design[U(a * count) + i] *= inputs.roots[U(start) + i]
-        for i in range(count):
-            for draw in range(U(m)):
-                sides[U(i * m) + draw] = inputs.roots[start + i] * inputs.values[start + i]
-            number = start + i - inputs.spans[square, 0] + 1
-            add_normals(draws, inputs.spans[square, 2], number, 1.0, sides, i * m)
-        dsyrk((LOWER, TRANSPOSED, used, count, 1.0, design, count, 0.0, block, used))
-        dgemm((PLAIN, PLAIN, m, used, count, 1.0, sides, m, design, count, 0.0, sums, m))
-        for a in range(used):
-            row, source = U(chosen[a] * (size + m)), U(a * used)
-            for b in range(U(a), U(used)):
-                front[row + chosen[b]] += block[source + b]
-            for draw in range(U(m)):
-                front[row + U(size) + draw] += sums[U(a * m) + draw]
-        start += count
-
-
-@simd_kernel
-def _add_message(
-    front: np.ndarray, inputs: Inputs, square: Index, positions: np.ndarray, size: int, m: int
-) -> None:
-    """Add a packed matrix, given the position in this front of each of the sweep's knots."""
-    first, n_knots = inputs.spans[square, 0], inputs.spans[square, 1] - inputs.spans[square, 0]
-    count, source = n_knots + len(inputs.columns), inputs.spans[square, 2]
-    at = np.empty(count + m, np.int64)
-    for a in range(count + m):
-        at[a] = positions[inputs.knots[first + a]] if a < n_knots else size - count + a
-    for a in range(count):
-        for b in range(a, count + m):
-            low, high = min(at[a], at[U(b)]), max(at[a], at[U(b)])
-            front[U(low * (size + m) + high)] += inputs.matrices[U(source)]
-            source += 1
-
-
-@simd_kernel
+@lean_kernel
 def climb(
     work: np.ndarray,
-    cuts: Cuts,
-    fronts: Fronts,
-    offsets: np.ndarray,
+    factors: Factors,
+    plan: Plan,
     inputs: Inputs,
     basis: Basis,
     keys: np.ndarray,
     prior: np.ndarray,
     draws: Draws,
-) -> bool:
-    """Eliminate every node's own variables, and return whether all could be.
+) -> float:
+    """Eliminate every node's own variables, and return the least pivot, or 0 on failure.
 
-    For the front [[A, B, r], [B', C, s]] with A = U'U, the stored rows become [U, W, v] with
-    U'[W, v] = [B, r], and the boundary rows become [C - W'W, s - W'v]. A draw is the mean given
-    data and a prior mean that have both been jolted by their own noise.
+    A draw is the mean given data and a prior mean that have both been jolted by their own noise.
     """
-    m, info, positions = draws.size, np.zeros(1, np.int32), np.empty(len(keys), np.int64)
-    for node in range(len(cuts.parent) - 1, -1, -1):
-        first, e, square = fronts.starts[node], fronts.n_own[node], cuts.square[node]
-        size = fronts.starts[node + 1] - first
-        b, stride, front = size - e, size + m, work[offsets[0, node] :]
-        for i in range(size):
-            for j in range(U(i * stride + i), U((i + 1) * stride)):
-                front[j] = 0.0
-        if square < 0:
-            for child in (node + 1, cuts.right[node]):
-                _exchange(work, fronts, offsets, child, node, m, square < 0, square < 0)
-        elif square < inputs.n_leaves:
-            discs = _discs_of(fronts, node, len(inputs.columns), basis.discs)
-            _add_points(front, inputs, square, Basis(discs, *basis[1:]), draws)
-        else:
-            for i in range(size):
-                positions[fronts.members[first + i]] = i
-            _add_message(front, inputs, square, positions, size, m)
-        if e == 0:
-            continue
-        for i in range(e):
-            variable = fronts.members[first + i]
-            front[i * stride + i] += 1.0 / prior[variable]
-            jolt = 1.0 / np.sqrt(prior[variable])
-            add_normals(draws, keys[variable], np.int64(0), jolt, front, i * stride + size)
-        dpotrf((LOWER, e, front, stride, info))
-        if info[0] != 0:
-            return False
-        side, rest = front[e:], front[e * stride + e :]
-        dtrsm((RIGHT, LOWER, TRANSPOSED, PLAIN, b + m, e, 1.0, front, stride, side, stride))
-        if b:
-            dsyrk((LOWER, PLAIN, b, e, -1.0, side, stride, 1.0, rest, stride))
-            shape = PLAIN, TRANSPOSED, m, b, e
-            dgemm((*shape, -1.0, front[size:], stride, side, stride, 1.0, rest[b:], stride))
-        stored = work[offsets[1, node] :]
-        for j in range(U(e * stride)):
-            stored[j] = front[j]
-    return True
+    keep_small()
+    m, n_fixed, least, nodes = draws.size, len(inputs.columns), np.inf, at(plan.nodes, 0)
+    room, chosen = at(basis.room, 0), at(basis.chosen, 0)
+    for number in range(len(plan.nodes) - 1, -1, -1):
+        _assemble(at(work, 0), nodes, number, at(plan.in_parent, 0), m)
+        node = at(nodes, number * FIELDS)
+        idle, own, stride, square = node[IDLE], node[OWN], node[STRIDE], node[SQUARE]
+        size, members = node[SIZE] - idle, at(plan.members, node[FIRST])
+        padded, span = at(work, node[FRONT]), at(inputs.spans, 3 * max(square, 0))
+        front, start, stop = at(padded, idle * stride + idle), span[0], span[1]
+        while 0 <= square < inputs.n_leaves and start < stop:
+            # Add Z'WZ and Z'Wy for a run of the leaf's points.
+            count, used, step = next_design(
+                inputs.places, inputs.columns, start, stop, basis, members, size, m
+            )
+            for i in range(count):
+                row, root = at(room, i * step), at(inputs.roots, start)[i]
+                _weigh(row, used, m, at(inputs.values, start)[i], root)
+                add_normals(draws, span[2], start + i - span[0] + 1, 1.0, at(row, used))
+            _add_gram(room, count, used, step, chosen, front, size, stride, m)
+            start += count
+        if square >= inputs.n_leaves:
+            listed = at(inputs.knots, start), stop - start, at(inputs.matrices, span[2])
+            _add_message(*listed, n_fixed, members, chosen, front, size, stride, m)
+        for i in range(idle):
+            padded[i * stride + i] = 1e30
+        for i in range(own - idle):
+            precision = 1.0 / at(prior, 0)[members[i]]
+            front[i * stride + i] += precision
+            key = at(keys, 0)[members[i]]
+            add_normals(draws, key, 0, np.sqrt(precision), at(front, i * stride + size))
+        if own:
+            width = node[SIZE] + m
+            least = min(least, eliminate(padded, stride, own, node[SIZE], width, room))
+            if len(factors.double):
+                keep(room, own, width, at(factors.double, node[KEPT]))
+            elif len(factors.single):
+                keep(room, own, width, at(factors.single, node[KEPT]))
+    return least
 
 
-@simd_kernel
-def pack(front: np.ndarray, stride: int, first: Index, size: int, stop: int) -> np.ndarray:
-    """Return a front's rows from `first` to `size`, each from its diagonal to column `stop`."""
-    rows = size - first
-    packed, at = np.empty(rows * (stop - first) - rows * (rows - 1) // 2), 0
-    for i in range(first, size):
-        for j in range(U(stop - i)):
-            packed[U(at) + j] = front[U(i * stride + i) + j]
-        at += stop - i
-    return packed
+@inner_kernel
+def _weigh(row: Pointer, used: int, m: int, value: float, root: float) -> None:
+    for j in range(used + m + 7 & -8):
+        row[j] = root * (row[j] if j < used else value)
 
 
-@simd_kernel
-def descend(
-    work: np.ndarray,
-    cuts: Cuts,
-    fronts: Fronts,
-    offsets: np.ndarray,
-    basis: Basis,
-    places: np.ndarray,
-    columns: np.ndarray,
-    edges: np.ndarray,
-    with_variance: bool,
-    of_variables: np.ndarray,
-    out: np.ndarray,
+@inner_kernel
+def _add_gram(
+    design: Pointer,
+    count: int,
+    used: int,
+    step: int,
+    chosen: Pointer,
+    front: Pointer,
+    size: int,
+    stride: int,
+    m: int,
 ) -> None:
-    """Solve for the fronts above some places, and write the result at those into `out`.
+    """Add the products of a design's `used` columns with themselves and with the m after them."""
+    sums, width = at(design, RUN * step), used + m
+    for i in range(0, used, ROWS):
+        for j in range(i, width, COLUMNS):
+            multiply(
+                (
+                    at(sums, j),
+                    step,
+                    at(design, i),
+                    1,
+                    step,
+                    at(design, j),
+                    step,
+                    count,
+                    width - j,
+                    1,
+                    False,
+                )
+            )
+        for a in range(i, min(i + ROWS, used)):
+            row, source = at(front, chosen[a] * stride), at(sums, (a - i) * step)
+            for b in range(a, used):
+                row[chosen[b]] += source[b]
+            for j in range(m):
+                row[size + j] += source[used + j]
 
-    `edges` says where each node's places start. `out` gets a row of the mean and one of the
-    variance or, without `with_variance`, a row of draws for each place. `of_variables` gets the
-    mean and variance of every variable, unless it is empty.
-    """
-    n_nodes, m = len(cuts.parent), 1 if with_variance else out.shape[1]
-    wanted = np.zeros(n_nodes + 1, np.bool_)
-    for node in range(n_nodes - 1, -1, -1):
-        wanted[node] |= of_variables.size > 0 or edges[node + 1] > edges[node]
-        wanted[cuts.parent[node]] |= wanted[node]
-    for node in range(n_nodes):
-        if not wanted[node]:
-            continue
-        first, e = fronts.starts[node], fronts.n_own[node]
-        size = fronts.starts[node + 1] - first
-        b, stride = size - e, size + m
-        front, stored = work[offsets[0, node] :], work[offsets[1, node] :]
-        if node:
-            _exchange(work, fronts, offsets, node, cuts.parent[node], m, node < 0, with_variance)
-        for i in range(e):
-            for j in range(U(i * stride + size), U((i + 1) * stride)):
-                front[j] = stored[j]
-            for j in range(U(e if with_variance else 0)):
-                front[U(i * stride) + j] = j == i
-        if e and b:
-            slopes, side, rest = stored[e:], front[e:], front[e * stride + e :]
-            shape = PLAIN, PLAIN, m, e, b
-            dgemm((*shape, -1.0, rest[b:], stride, slopes, stride, 1.0, front[size:], stride))
-            if with_variance:
-                dsymm((LEFT, LOWER, b, e, -1.0, rest, stride, slopes, stride, 0.0, side, stride))
-                shape = TRANSPOSED, PLAIN, e, e, b
-                dgemm((*shape, -1.0, slopes, stride, side, stride, 1.0, front, stride))
-        if e:
-            skip = 0 if with_variance else size
-            solve = RIGHT, LOWER, PLAIN, PLAIN, stride - skip, e
-            dtrsm((*solve, 1.0, stored, stride, front[skip:], stride))
-            if with_variance:
-                dtrsm((LEFT, LOWER, TRANSPOSED, PLAIN, e, e, 1.0, stored, stride, front, stride))
-        for i in range(e if of_variables.size else 0):
-            of_variables[0, fronts.members[first + i]] = front[i * stride + size]
-            of_variables[1, fronts.members[first + i]] = front[i * stride + i]
-        if edges[node + 1] == edges[node]:
-            continue
-        solution = np.empty((size, m))
-        for i in range(size):
-            for draw in range(m):
-                solution[i, draw] = front[i * stride + size + draw]
-        discs = _discs_of(fronts, node, len(columns), basis.discs)
-        points = places, columns, edges[node], edges[node + 1], basis.runs_across
-        if with_variance:
-            covariance = pack(front, stride, np.int64(0), size, size)
-            fill_moments(*points, discs, basis.profile, solution.reshape(size), covariance, out)
-        else:
-            fill_draws(*points, discs, basis.profile, solution, out)
+
+@inner_kernel
+def _add_message(
+    knots: Pointer,
+    n_knots: int,
+    matrix: Pointer,
+    n_fixed: int,
+    members: Pointer,
+    room: Pointer,
+    front: Pointer,
+    size: int,
+    stride: int,
+    m: int,
+) -> None:
+    """Add a packed matrix on some knots and the fixed columns."""
+    keep_small()
+    count, positions = n_knots + n_fixed, at(room, size)
+    for i in range(size):
+        positions[members[i]] = i
+    for a in range(count):
+        room[a] = positions[knots[a]] if a < n_knots else size - count + a
+    for a in range(count):
+        row = room[a]
+        for b in range(a, count):
+            front[min(row, room[b]) * stride + max(row, room[b])] += matrix[b - a]
+        for j in range(m):
+            front[row * stride + size + j] += matrix[count - a + j]
+        matrix = at(matrix, count - a + m)
+
+
+@lean_kernel
+def pack(work: np.ndarray, nodes: np.ndarray, m: int, packed: np.ndarray) -> None:
+    """Write the boundary rows of the root's front, each from its diagonal on."""
+    root, target = at(nodes, 0), at(packed, 0)
+    for i in range(root[OWN], root[SIZE]):
+        source, count = at(work, root[FRONT] + i * root[STRIDE] + i), root[SIZE] + m - i
+        copy((target, source, count))
+        target = at(target, count)

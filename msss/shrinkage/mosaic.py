@@ -7,7 +7,7 @@ import numpy as np
 
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK, knot_keys, split_keys
 from msss.runtime import parallel
-from msss.runtime.compiled import Index, kernel
+from msss.runtime.compiled import Index, inner_kernel, kernel
 
 CHUNK_BITS = 5
 SIDE = 1 << CHUNK_BITS
@@ -86,7 +86,7 @@ def chunks_around(keys: np.ndarray, last: np.ndarray) -> np.ndarray:
     return np.unique(knot_keys(level, column, row))
 
 
-@kernel
+@inner_kernel
 def find_chunk(chunks: np.ndarray, key: Index) -> int:
     """Return the number of the chunk that holds a cell, or -1."""
     column, row = (key & INDEX_MASK) >> CHUNK_BITS, (key >> INDEX_BITS & INDEX_MASK) >> CHUNK_BITS
@@ -111,7 +111,7 @@ def _positions(chunks: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
     return out
 
 
-@kernel
+@inner_kernel
 def value_at(chunks: np.ndarray, values: np.ndarray, elsewhere: np.ndarray, key: Index) -> float:
     """Return one cell's value in the arrays of a `Mosaic`."""
     chunk = find_chunk(chunks, key)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from msss.runtime.compiled import Index, kernel
+from msss.kernels.dense import Pointer, at
+from msss.runtime.compiled import Index, inner_kernel
 
 _BITS = 16
 _STEP = np.uint64(0x9E3779B97F4A7C15)
@@ -33,7 +34,7 @@ def _quantiles() -> np.ndarray:
     return special.ndtri((np.arange(1 << _BITS) + 0.5) / (1 << _BITS)).astype(np.float32)
 
 
-@kernel
+@inner_kernel
 def _mix(state: np.uint64) -> np.uint64:
     """The output function of SplitMix64 (Steele, Lea and Flood 2014)."""
     state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -41,17 +42,15 @@ def _mix(state: np.uint64) -> np.uint64:
     return state ^ state >> np.uint64(31)
 
 
-@kernel
-def add_normals(
-    draws: Draws, key: Index, number: Index, sd: float, out: np.ndarray, at: np.int64
-) -> None:
-    """Add one normal number for each draw to `out`, from `at` on. The first two name the owner."""
+@inner_kernel
+def add_normals(draws: Draws, key: Index, number: Index, sd: float, out: Pointer) -> None:
+    """Add one normal number for each draw to `out`. `key` and `number` name their owner."""
     if len(draws.quantiles):
         state = _mix(_mix(_mix(np.uint64(draws.seed)) + np.uint64(key)) + np.uint64(number))
-        bits = state
+        bits, quantiles = state, at(draws.quantiles, 0)
         for i in range(draws.size):
             if i & 3 == 0:
                 state += _STEP
                 bits = _mix(state)
-            out[np.uint64(at + i)] += sd * draws.quantiles[bits & np.uint64((1 << _BITS) - 1)]
+            out[i] += sd * quantiles[bits & np.uint64((1 << _BITS) - 1)]
             bits >>= np.uint64(_BITS)

@@ -8,20 +8,45 @@ from typing import NamedTuple
 import numpy as np
 
 from msss.errors import InputError
+from msss.kernels.basis import Basis
 from msss.kernels.lattice import INDEX_BITS
 from msss.kernels.points import Points, morton_order
-from msss.shrinkage import dissection, fronts
+from msss.shrinkage import descent, dissection, fronts
 from msss.shrinkage.layout import Levels, Square, run_edges
 from msss.shrinkage.mosaic import Mosaic
 from msss.shrinkage.normals import Draws
 from msss.shrinkage.unknown import add_unknown
 
 MEAN = Draws.of(0, 0)
+_NO_FACTORS = fronts.Factors(np.zeros(0), np.zeros(0, np.float32))
 # What a message weighs against a leaf when squares are halved.
 _MESSAGE_WEIGHT = 0.25
+# A place's variance is what is left when large covariances cancel. If none is over this many times
+# the least noise variance, single precision gives the sd to about one part in a thousand.
+_SINGLE_RANGE = 2e3
 
-# Fresh pages cost a fifth of a sweep, so each thread keeps its work array.
-_thread = threading.local()
+
+class _Space(threading.local):
+    """A thread's work arrays, kept because fresh pages cost a fifth of a sweep.
+
+    `holds` is the plan whose `factors` they hold.
+    """
+
+    def __init__(self) -> None:
+        self.holds: fronts.Plan | None = None
+        self.factors = _NO_FACTORS
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def take(self, name: str, length: int, dtype: type = np.float64) -> np.ndarray:
+        """Return an array of at least some length, which starts on a cache line."""
+        size, held = length * np.dtype(dtype).itemsize, self._arrays.get(name)
+        if held is None or len(held) < size:
+            held = np.zeros(size * 5 // 256 * 64 + 192, np.uint8)
+            held = self._arrays[name] = held[-held.ctypes.data % 64 :][: len(held) - 64]
+        return held.view(dtype)
+
+
+_space = _Space()
 
 
 class Variances(NamedTuple):
@@ -177,19 +202,26 @@ class Sweep:
         self.keys = np.concatenate([keys, -1 - np.arange(levels.n_fixed)])
         self.prior = np.concatenate([variances.knots.at(keys), variances.fixed])
         stays = self.keys < (-levels.n_fixed if kept is None else kept << 2 * INDEX_BITS)
-        self._fronts = dissection.list_fronts(cuts, pairs, stays, levels.n_fixed)
-        self._offsets, self._length = fronts.allot(cuts, self._fronts, draws.size)
-        self._basis = fronts.Basis(discs, lattice.profile, 2 / side)
+        starts, n_own, *lists = dissection.list_fronts(cuts, pairs, stays, levels.n_fixed)
+        nodes = np.empty((len(n_own), fronts.KEPT + 1), np.int64)
+        nodes.T[:4], nodes.T[5:7] = (*cuts[:3], starts[:-1]), (n_own, np.diff(starts))
+        self._plan = fronts.Plan(nodes, *lists)
+        self._needs = fronts.allot(nodes, draws.size, np.zeros(2 * len(nodes) + 2, np.int64))
+        self._discs, self._runs_across = discs, 2 / side
         points = table[:2], table[3:-1], table[2], table[-1]
         self._inputs = fronts.Inputs(n_leaves, *points, spans, knots, matrices)
+        # A window is not exact anyway.
+        self._may_be_single = bool(n_leaves and messages)
 
     def message(self, square: Square) -> Message:
         """Return what is left on the `kept` variables."""
-        work, e, size = self._climbed(), int(self._fronts.n_own[0]), int(self._fronts.starts[1])
-        stride, members = size + self._draws.size, self._fronts.members[e:size]
+        self._climb(_NO_FACTORS)
+        idle, own, size = self._plan.nodes[0, fronts.IDLE : fronts.SIZE + 1].tolist()
+        matrix = np.empty((size - own) * (size - own + 1 + 2 * self._draws.size) // 2)
+        fronts.pack(_space.take("fronts", 0), self._plan.nodes, self._draws.size, matrix)
         box = np.concatenate([self._boxes[:, :2].min(axis=0), self._boxes[:, 2:].max(axis=0)])
-        matrix = fronts.pack(work[self._offsets[0, 0] :], stride, e, size, stride)
-        return Message(square, box, self.keys[members[: -self._levels.n_fixed]], matrix)
+        members = self._plan.members[own - idle : size - idle - self._levels.n_fixed]
+        return Message(square, box, self.keys[members], matrix)
 
     def evidence(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the (2, m) means and variances of the variables, and those at some of its points.
@@ -204,7 +236,7 @@ class Sweep:
         levels, lattice, mosaic = self._levels, self._levels.lattice, self._variances.knots
         order = morton_order(lattice, places)[0]
         places, columns = places.take(order, axis=1), columns.take(order, axis=1)
-        found = self._descend(places, columns, with_variance, np.empty((2, 0)))
+        found = self._descend(places, columns, with_variance)
         if with_variance or len(self._draws.quantiles):
             prior, shapes = (mosaic.chunks, mosaic.values, mosaic.elsewhere), lattice.shapes
             shape = shapes[: levels.count], lattice.reach, float(lattice.width), lattice.profile
@@ -216,29 +248,73 @@ class Sweep:
         return out
 
     def _descend(
-        self, places: np.ndarray, columns: np.ndarray, with_variance: bool, of_variables: np.ndarray
+        self,
+        places: np.ndarray,
+        columns: np.ndarray,
+        with_variance: bool,
+        of_variables: np.ndarray | None = None,
     ) -> np.ndarray:
-        places, n = np.ascontiguousarray(places), places.shape[1]
-        tips = dissection.tips_at(self._cuts, places)
-        order, edges = dissection.group(tips, len(self._cuts.parent))
-        found, out = np.empty((2, *((2, n) if with_variance else (n, self._draws.size))))
-        plan = self._cuts, self._fronts, self._offsets, self._basis
-        points = places.take(order, axis=1), columns.take(order, axis=1), edges
-        fronts.descend(self._climbed(), *plan, *points, with_variance, of_variables, found)
+        places, n, m = np.ascontiguousarray(places), places.shape[1], self._draws.size
+        plan, factors, basis = self._plan, self._factors(), self._basis()
+        order, edges = dissection.group(dissection.tips_at(self._cuts, places), len(plan.nodes))
+        wanted = edges[1:] - edges[:-1] + (of_variables is not None)
+        solution = _space.take("solution", len(self.keys) * (m + 3))
+        descent.solve(factors, plan, wanted, m, basis.room, solution)
+        asked = (
+            plan,
+            basis,
+            places.take(order, axis=1),
+            columns.take(order, axis=1),
+            edges,
+            solution,
+        )
+        found, out = np.empty((2, *((2, n) if with_variance else (n, m))))
+        if with_variance:
+            length, most = self._needs[0], self._needs[3]
+            double, single = _space.take("fronts", length), _NO_FACTORS.single
+            if len(factors.single):
+                double, single = _space.take("front", most * (most + 24)), double.view(np.float32)
+            spare, variances = _space.take("moves", 2 * most, np.int64), np.empty(len(self.keys))
+            work = fronts.Factors(double, single)
+            descent.moments_at(*asked, work, factors, wanted, spare, variances, found)
+            if of_variables is not None:
+                of_variables[:] = solution[: 4 * len(variances) : 4], variances
+        else:
+            descent.draws_at(*asked, found)
         out[(..., order) if with_variance else order] = found
         return out
 
-    def _climbed(self) -> np.ndarray:
-        """Return the thread's work array, holding this sweep's factors."""
-        if getattr(_thread, "holds", None) is not self._offsets:
-            _thread.holds = None
-            if len(getattr(_thread, "work", ())) < self._length:
-                _thread.work = np.empty(self._length * 5 // 4)
-            plan = self._cuts, self._fronts, self._offsets, self._inputs, self._basis
-            if not fronts.climb(_thread.work, *plan, self.keys, self.prior, self._draws):
-                raise InputError(
-                    "The posterior is singular to rounding. Check for weights or covariates that "
-                    "span more than ten orders of magnitude."
-                )
-            _thread.holds = self._offsets
-        return _thread.work
+    def _basis(self) -> Basis:
+        _, _, to_eliminate, most = self._needs
+        room = _space.take("room", max(to_eliminate, Basis.room_for(most, self._draws.size)))
+        chosen = _space.take("chosen", most + len(self.keys) + 12, np.int64)
+        return Basis(self._discs, self._levels.lattice.profile, self._runs_across, room, chosen)
+
+    def _factors(self) -> fronts.Factors:
+        """Return this sweep's factors, which the thread keeps until it makes another's."""
+        if _space.holds is not self._plan:
+            _space.holds = None
+            length, single = self._needs[1], self._may_be_single
+            if single:
+                largest = _SINGLE_RANGE / self._inputs.roots.max() ** 2
+                single = self.prior[: -self._levels.n_fixed].max() < largest
+            if single:
+                factors = _NO_FACTORS._replace(single=_space.take("factors", length, np.float32))
+                # A small pivot betrays fixed columns that the data can hardly tell apart.
+                single = self._climb(factors) * largest > 1
+            if not single:
+                factors = _NO_FACTORS._replace(double=_space.take("factors", length))
+                self._climb(factors)
+            _space.factors = factors
+            _space.holds = self._plan
+        return _space.factors
+
+    def _climb(self, factors: fronts.Factors) -> float:
+        work, data = _space.take("fronts", self._needs[0]), (self._inputs, self._basis())
+        least = fronts.climb(work, factors, self._plan, *data, self.keys, self.prior, self._draws)
+        if not least:
+            raise InputError(
+                "The posterior is singular to rounding. Check for weights or covariates that "
+                "span more than ten orders of magnitude."
+            )
+        return least

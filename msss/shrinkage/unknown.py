@@ -3,6 +3,7 @@
 import numpy as np
 
 from msss.kernels.basis import Profile, apply_profile
+from msss.kernels.dense import at
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
 from msss.runtime.compiled import simd_kernel
 from msss.shrinkage.dissection import slot_of
@@ -50,13 +51,15 @@ def add_unknown(
                         variance = value_at(*prior, near)
                         for draw in range(m):
                             sizes[count * m + draw] = 0.0 if len(draws.quantiles) else variance
-                        add_normals(draws, key, np.int64(0), np.sqrt(variance), sizes, count * m)
+                        add_normals(
+                            draws, key, np.int64(0), np.sqrt(variance), at(sizes, count * m)
+                        )
                         count += 1
             if count == 0:
                 continue
             for k in range(count):
                 values[k] = ((x - centres[0, k]) ** 2 + (y - centres[1, k]) ** 2) / width**2
-            apply_profile(values[:count], profile)
+            apply_profile(at(values, 0), count, profile)
             for k in range(count):
                 weight = values[k] if len(draws.quantiles) else values[k] ** 2
                 for draw in range(np.uint64(m)):

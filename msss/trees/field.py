@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.spatial import KDTree
 
-from msss.kernels.basis import fill_draws, fill_moments, packed_diagonal
+from msss.kernels.basis import draws_of, moments_of, packed_diagonal
 from msss.kernels.lattice import Lattice, split_keys
 from msss.kernels.points import morton_order
 from msss.runtime import parallel
@@ -61,7 +61,7 @@ class TreeField:
 
         def fill(some: slice) -> None:
             moments = self.coefficients, self.covariance
-            fill_moments(places, columns, some.start, some.stop, 0.0, *basis, *moments, out)
+            out[:2, some] = moments_of(places[:, some], columns[:, some], *basis, *moments)
             out[1, some] += self._ignorance(places[:, some])
 
         parallel.map_slices(fill, len(order), _POINTS_A_TASK)
@@ -79,8 +79,7 @@ class TreeField:
         coefficients = np.tile(self.coefficients[:, None], n_draws)
         coefficients[pivots - 1] += np.tril(factor[:, :rank]) @ rng.standard_normal((rank, n_draws))
         order, places, columns = self._sorted(places, columns)
-        out = np.empty((len(order), n_draws))
-        fill_draws(places, columns, 0, len(order), 0.0, *self._basis(), coefficients, out)
+        out = draws_of(places, columns, *self._basis(), coefficients)
         out[order] = out + np.outer(np.sqrt(self._ignorance(places)), rng.standard_normal(n_draws))
         return out
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from msss.kernels.basis import nonzero_entries
 from msss.kernels.gram import GramStore
+from msss.kernels.gram_rows import nonzero_entries
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK, knot_keys, split_keys
 from msss.runtime.compiled import kernel
 from msss.trees import updates

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from msss.kernels.basis import fill_draws, fill_moments
+from msss.kernels.basis import draws_of, moments_of
 from tests.dense import all_knots, kernel_values, make_lattice, make_points
 
 SHAPES = [
@@ -23,14 +23,13 @@ def test_moments_and_draws_equal_the_dense_design(lattice):
     points, knots = make_points(lattice, 300, rng), all_knots(lattice, 3, ring=1)
     Z = np.hstack([kernel_values(lattice, points.places, *knots), points.columns.T])
     data, size = (points.places, points.columns), Z.shape[1]
-    basis, upper = (0, len(Z), 2.0, lattice.discs(*knots), lattice.profile), np.triu_indices(size)
+    basis, upper = (lattice.discs(*knots), lattice.profile), np.triu_indices(size)
 
-    root, mean, out = rng.normal(size=(size, 7)), rng.normal(size=size), np.empty((2, len(Z)))
-    fill_moments(*data, *basis, mean, (root @ root.T)[upper], out)
+    root, mean = rng.normal(size=(size, 7)), rng.normal(size=size)
+    out = moments_of(*data, *basis, mean, (root @ root.T)[upper])
     np.testing.assert_allclose(out, [Z @ mean, ((Z @ root) ** 2).sum(axis=1)], atol=1e-9)
 
-    drawn = np.empty((len(Z), 7))
-    fill_draws(*data, *basis, root, drawn)
+    drawn = draws_of(*data, *basis, root)
     np.testing.assert_allclose(drawn, Z @ root, atol=1e-10)
 
 
