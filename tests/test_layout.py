@@ -5,6 +5,7 @@ import graphlib
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -74,6 +75,16 @@ def test_the_numerical_layers_load_no_library_for_files_or_figures():
         if RANK.get(place(module), 0) >= RANK["model"]:
             loaded = {name.split(".")[0] for name in imports(tree, at_start=True)}
             assert not loaded & {"xarray", "matplotlib", "ruamel", "yaml"}, module
+
+
+def test_no_two_classes_share_a_name():
+    classes = Counter(
+        node.name
+        for tree in MODULES.values()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in classes.items() if count > 1] == []
 
 
 def test_fill_loads_no_library_for_figures_or_clusters():

@@ -144,7 +144,8 @@ def fill_moments(
 ) -> None:
     """Write z'μ and z'Σz into the two rows of `out`, for a slice of points.
 
-    `means` is like the `draws` of `fill_draws`. The covariance of members a and b, for a ≤ b, is at `rows[a] + b`.
+    `means` is like the `draws` of `fill_draws`. The covariance of members a and b, for a ≤ b, is
+    at `rows[a] + b`.
     """
     design, chosen = at(basis.room, 0), at(basis.chosen, 0)
     while start < stop:

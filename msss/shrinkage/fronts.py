@@ -1,4 +1,4 @@
-"""The compiled sweep: up a tree of dense symmetric matrices, the fronts, which `descent` goes down again.
+"""The compiled way up a tree of dense symmetric matrices, the fronts. `descent` goes down.
 
 A front has a row for each of its variables: the node's own first, then those on its boundary. Up
 to three idle rows go before them, so that the own rows fill whole panels of `kernels.cholesky`.
@@ -16,8 +16,8 @@ from msss.kernels.dense import COLUMNS, ROWS, Pointer, at, copy, multiply
 from msss.runtime.compiled import inner_kernel, keep_small, lean_kernel
 from msss.shrinkage.normals import Draws, add_normals
 
-# The columns of `Plan.nodes`. FIRST is where a node's lists start. OWN and SIZE count rows, with the
-# IDLE ones. FRONT and KEPT are where its front and its factor start in their arrays.
+# The columns of `Plan.nodes`. FIRST is where a node's lists start. OWN and SIZE count rows, with
+# the IDLE ones. FRONT and KEPT are where its front and its factor start in their arrays.
 PARENT, RIGHT, SQUARE, FIRST, IDLE, OWN, SIZE, STRIDE, FRONT, KEPT, FIELDS = range(11)
 
 
@@ -36,7 +36,7 @@ class Factors(NamedTuple):
     single: np.ndarray
 
 
-class Inputs(NamedTuple):
+class TipInputs(NamedTuple):
     """What the tips are made from: points for the first squares, and messages for the rest.
 
     Attributes
@@ -114,7 +114,7 @@ def climb(
     work: np.ndarray,
     factors: Factors,
     plan: Plan,
-    inputs: Inputs,
+    inputs: TipInputs,
     basis: Basis,
     keys: np.ndarray,
     prior: np.ndarray,

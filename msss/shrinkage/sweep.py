@@ -209,7 +209,7 @@ class Sweep:
         self._needs = fronts.allot(nodes, draws.size, np.zeros(2 * len(nodes) + 2, np.int64))
         self._discs, self._runs_across = discs, 2 / side
         points = table[:2], table[3:-1], table[2], table[-1]
-        self._inputs = fronts.Inputs(n_leaves, *points, spans, knots, matrices)
+        self._inputs = fronts.TipInputs(n_leaves, *points, spans, knots, matrices)
         # A window is not exact anyway.
         self._may_be_single = bool(n_leaves and messages)
 
