@@ -8,6 +8,8 @@ from shapely.affinity import translate
 
 EARTH_RADIUS_KM = 6371.0
 GEOSTATIONARY_RADIUS_KM = 42164.0
+#: Ocean data is often cut on land, so that its longitudes run from 20 to 380 or from 73 to 433.
+MAX_LONGITUDE = 440
 
 
 def wrap_longitude(lon: ArrayLike, center: float = 0.0) -> np.ndarray:

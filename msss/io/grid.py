@@ -12,6 +12,7 @@ from pyproj import CRS
 from msss.errors import InputError
 from msss.geo import Projection
 from msss.geo.projections import get_crs
+from msss.geo.sphere import MAX_LONGITUDE
 from msss.io.variables import Index, Variable
 
 MAX_GRID_CELLS = 1_000_000_000
@@ -35,7 +36,7 @@ class Places:
         if not self.crs.is_geographic:
             return [x * self.scales[0], y * self.scales[1]]
         return [
-            degrees(self.label, self.x, x, 360, self.scales[0]),
+            degrees(self.label, self.x, x, MAX_LONGITUDE, self.scales[0]),
             degrees(self.label, self.y, y, 90, self.scales[1]),
         ]
 

@@ -13,6 +13,7 @@ from msss.errors import InputError
 from msss.geo import Projection, Region, fitting_projection
 from msss.geo.footprint import Extent, common_plane
 from msss.geo.raster import bounds_in, longer_side, round_length
+from msss.geo.sphere import MAX_LONGITUDE
 from msss.io import labelled
 from msss.io.covariates import Covariate, Layer
 from msss.io.field import Field, describe, open_places, open_steps
@@ -188,7 +189,7 @@ def _as_origin(origin: Any) -> Any:
     if isinstance(origin, Mapping):
         return pd.DataFrame({key: np.atleast_1d(column) for key, column in origin.items()})
     pairs = np.asarray(origin if isinstance(origin, Sequence | np.ndarray) else [], object)
-    if pairs.ndim != 2 or pairs.shape[1] != 2 or not (np.abs(pairs) <= [360, 90]).all():
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or not (np.abs(pairs) <= [MAX_LONGITUDE, 90]).all():
         raise InputError(
             "A Mapper takes places in degrees, as a DataFrame with the columns lon and lat and any "
             "covariates, or as pairs of (lon, lat). For other coordinates, name them x and y and "
