@@ -20,7 +20,8 @@ from scipy.interpolate import RBFInterpolator
 
 import msss
 from msss.mapping import holdout
-from msss.model.predictive import Predictive, Scale
+from msss.model.predictive import Predictive
+from msss.model.scale import Scale
 from msss.studies import curve
 
 SCENES = {

@@ -23,7 +23,7 @@ from msss.mapping.surface import Surface
 from msss.mapping.tasks import each, reason
 from msss.model import stored
 from msss.model.estimator import MSSS
-from msss.model.predictive import Scale
+from msss.model.scale import Scale
 from msss.model.stored import Record
 from msss.model.training import MIN_POINTS
 from msss.runtime import progress

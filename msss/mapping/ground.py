@@ -11,7 +11,7 @@ from msss.mapping.design import Design
 from msss.mapping.readings import Reading, common_slopes
 from msss.mapping.shared_places import SharedPlaces
 from msss.model.estimator import MSSS
-from msss.model.predictive import Scale
+from msss.model.scale import Scale
 from msss.model.stored import Record
 
 # A value keeps its full weight in the backgrounds until its variance is this many times the usual.

@@ -12,7 +12,7 @@ from msss.io.scene import Tally
 from msss.mapping.design import Columns, Design
 from msss.mapping.surface import Surface
 from msss.model.estimator import MSSS
-from msss.model.predictive import Scale
+from msss.model.scale import Scale
 from msss.model.training import on_model_scale
 from msss.runtime.chunks import Chunks
 from msss.runtime.parallel import compute

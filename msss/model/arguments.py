@@ -9,7 +9,7 @@ import numpy as np
 from msss import priors
 from msss.errors import InputError, unknown_name
 from msss.kernels.lattice import KERNELS, MAX_LEVELS, Lattice
-from msss.model.predictive import Scale
+from msss.model.scale import Scale
 from msss.runtime import progress
 from msss.runtime.chunks import Chunks
 from msss.trees.fitting import TreeSearch
@@ -19,6 +19,7 @@ _CHOICES = {
     "unselected": ("shrink", "zero"),
     "coefficients": ("posterior", "least-squares"),
     "kernel": KERNELS,
+    "outliers": ("flag", "replace", "keep"),
 }
 # Each number's type and range, and whether it may be None.
 _RANGES = {
@@ -46,6 +47,8 @@ class Settings:
     max_iter: int | None
     n_models: int
     max_depth: int | None
+    finds_bounds: bool
+    finds_outliers: bool
 
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> "Settings":
@@ -77,6 +80,8 @@ class Settings:
             arguments["max_iter"],
             arguments["n_models"],
             arguments["max_depth"],
+            arguments["bounds"] is None or any(end is not None for end in arguments["bounds"]),
+            arguments["outliers"] != "keep",
         )
 
     def search(

@@ -17,7 +17,7 @@ from msss.kernels.lattice import split_keys
 from msss.model import fitting
 from msss.model.arguments import Settings
 from msss.model.predictive import Predictive
-from msss.model.training import as_tables, on_model_scale
+from msss.model.training import as_tables
 from msss.runtime import parallel, seeds
 from msss.runtime.chunks import is_dask
 from msss.runtime.progress import shown
@@ -70,6 +70,11 @@ class MSSS(Regressor, BaseEstimator):
     bounds : (low, high), optional
         In the units of y; either may be None. Means and intervals stay within them. They also
         anchor a transform: log(y - low) and logit((y - low) / (high - low)), by default 0 and 1.
+        "shrink" takes values on a bound as censored, and closes an open side on which they pile up.
+        (None, None) keeps both sides open.
+    outliers : {"flag", "replace", "keep"}
+        Unless this is "keep", "shrink" leaves values that their neighbours contradict out of the
+        fit. The first two differ only in `msss.fill`.
     random_state : int, numpy Generator or RandomState, optional
         Seeds the search. If omitted, a seed is drawn and recorded in `seed_`.
 
@@ -92,6 +97,10 @@ class MSSS(Regressor, BaseEstimator):
     anisotropy_ : (float, float)
         The direction of least change, in degrees anticlockwise from the x axis, and how many times
         farther correlation reaches along it than across.
+    outliers_ : ndarray of int
+        The rows of X that were left out.
+    bounds_ : (float or None, float or None)
+        The bounds in force, given or found.
     seed_ : int
     metadata_ : dict
         Notes that are saved with the model. They must fit in JSON.
@@ -121,6 +130,7 @@ class MSSS(Regressor, BaseEstimator):
         max_depth: int | None = None,
         target_transform: str | None = None,
         bounds: tuple[float | None, float | None] | None = None,
+        outliers: str = "flag",
         random_state: Any = None,
     ) -> None:
         self.unselected = unselected
@@ -137,6 +147,7 @@ class MSSS(Regressor, BaseEstimator):
         self.max_depth = max_depth
         self.target_transform = target_transform
         self.bounds = bounds
+        self.outliers = outliers
         self.random_state = random_state
 
     def check_arguments(self) -> None:
@@ -186,11 +197,10 @@ class MSSS(Regressor, BaseEstimator):
         if len(names) != n_features - n_dims:
             raise InputError(f"X has {n_features - n_dims} covariates, but the names are {names}.")
         seed = seeds.as_seed(self.random_state)
-        tables = as_tables(X, y, sample_weight)
-        tables = on_model_scale(tables, settings.scale, weighted=sample_weight is not None)
-        rng = np.random.default_rng(seed)
+        data = as_tables(X, y, sample_weight), sample_weight is not None
+        rng = seeds.generator(seed)
         with parallel.one_blas_thread(), shown(progress):
-            fit = fitting.fit(tables, settings, n_dims, names, rng, like._fit if like else None)
+            fit = fitting.fit(*data, settings, n_dims, names, rng, like._fit if like else None)
         self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
         if self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:
             message = f"The tree search stopped at its limit of {MAX_KNOTS:,} knots."
@@ -200,7 +210,7 @@ class MSSS(Regressor, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean and, with `return_std`, the sd of a new observation, in units of y."""
         check_is_fitted(self)
-        if return_std or not self._fit.scale.is_plain:
+        if return_std or self._fit.scale.mean_needs_variance:
             predictive = self.predict_distribution(X)
             return (predictive.mean, predictive.sd) if return_std else predictive.mean
         X, baseline = self._check_new(X), self._fit.baseline
@@ -209,7 +219,7 @@ class MSSS(Regressor, BaseEstimator):
             out[rows] = (
                 self._fit.field.mean(places, columns) * baseline.unit + baseline.fit @ columns
             )
-        return out
+        return self._fit.scale.held_in(out)
 
     def predict_distribution(self, X: Any, sample_weight: Any = None) -> Predictive:
         """Return the distribution of a new observation at each row of X, anywhere.
@@ -232,7 +242,8 @@ class MSSS(Regressor, BaseEstimator):
             weights = _weights(sample_weight, X) * fit.scale.slope(out[0]) ** 2
             if np.any(weights <= 0):
                 raise InputError("To predict, sample_weight must be above zero. It is 1 / error².")
-        return Predictive(fit.scale, out[0], out[1], out[2] * baseline.weight_unit / weights)
+        noise = out[2] * baseline.weight_unit / weights
+        return Predictive(fit.scale, out[0], out[1], noise, fit.field.freedom)
 
     def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Return joint posterior draws of the field, without observation noise.
@@ -313,6 +324,8 @@ class MSSS(Regressor, BaseEstimator):
         self.seed_, self.metadata_ = seed, metadata
         self.n_knots_, self.depth_ = float(tree.probability.sum()), tree.depth
         self.trace_, self.n_iter_, self.converged_ = tree.trace, len(tree.trace), tree.converged
+        self.outliers_, bounds = fit.outliers, (fit.scale.low, fit.scale.high)
+        self.bounds_ = tuple(bound if np.isfinite(bound) else None for bound in bounds)
         self.anisotropy_ = angle_and_ratio(lattice.matrix)
         noise = fit.field.typical_noise * baseline.weight_unit / baseline.typical_weight
         self.noise_sd_ = float(np.sqrt(noise) * baseline.unit)

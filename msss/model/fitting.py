@@ -1,6 +1,6 @@
 """The steps from checked arrays to a fitted field."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -10,10 +10,11 @@ import numpy as np
 from msss.kernels.lattice import MAX_LEVELS, Lattice
 from msss.model import shrinking
 from msss.model.arguments import Settings
-from msss.model.predictive import Scale
-from msss.model.training import Baseline, Summary
+from msss.model.scale import Scale
+from msss.model.survey import Survey
+from msss.model.training import Baseline, Summary, on_model_scale, with_weight
 from msss.runtime.chunks import Chunks
-from msss.shrinkage.field import SweepField
+from msss.shrinkage.calibration import CalibratedField
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree
 
@@ -32,6 +33,10 @@ class Posterior(Protocol):
     def typical_noise(self) -> float:
         """The median, at the data, of the variance of an observation of unit weight."""
 
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of its Student's t, or infinity if it is normal."""
+
     def fixed_effects(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and variance of each fixed column's coefficient."""
 
@@ -49,31 +54,55 @@ class Posterior(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Everything that a fitted model needs in order to predict."""
+    """Everything that a fitted model needs in order to predict, and the rows that it set aside."""
 
     scale: Scale
     baseline: Baseline
     tree: Tree
     field: Posterior
+    outliers: np.ndarray
+
+
+def _outlying_rows(is_outlier: Callable, scale: Scale, weighted: bool, rows: Chunks) -> np.ndarray:
+    """Return the numbers of the rows that were set aside. `rows` still has the weightless ones."""
+    found = rows.gather(partial(_outlying_in, is_outlier, scale, weighted))
+    starts = np.cumsum([0, *(length for length, _ in found)])
+    return np.concatenate([start + own for start, (_, own) in zip(starts, found, strict=False)])
+
+
+def _outlying_in(
+    is_outlier: Callable, scale: Scale, weighted: bool, table: np.ndarray
+) -> tuple[int, np.ndarray]:
+    used = np.flatnonzero(table[-1])
+    (own,) = on_model_scale(Chunks([with_weight(table)]), scale, weighted).pieces
+    return table.shape[1], used[is_outlier(own)]
 
 
 def fit(
-    tables: Chunks,
+    rows: Chunks,
+    weighted: bool,
     settings: Settings,
     n_dims: int,
     names: Sequence[str],
     rng: np.random.Generator,
     like: Fit | None = None,
 ) -> Fit:
-    """Fit a model to the chunks of `training.on_model_scale`. `names` are the covariates'."""
+    """Fit a model to the chunks of `training.as_tables`. `names` are the covariates'."""
+    rows = shrinking.in_pieces(rows) if settings.shrink else rows
+    scale, none = settings.scale, np.zeros(0, int)
+    tables = rows.map(with_weight)
     if settings.shrink:
-        tables = shrinking.in_pieces(tables)
+        data = Survey.of(tables, n_dims, scale, settings.finds_bounds, weighted)
+        tables, scale = data.tamed() if settings.finds_outliers else data.tables, data.scale
+    else:
+        tables = on_model_scale(tables, scale, weighted)
     summary = tables.reduce(Summary.of, Summary.merge)
     baseline = Baseline.of(summary, n_dims, names, trend=settings.shrink)
     if settings.shrink and not baseline.exact:
-        model = like.field if like and isinstance(like.field, SweepField) else None
-        found = shrinking.fit(tables, summary, baseline, settings, n_dims, rng, model)
-        return Fit(settings.scale, baseline, *found)
+        model = like.field if like and isinstance(like.field, CalibratedField) else None
+        baseline, tree, field, is_outlier = shrinking.fit(data, baseline, settings, rng, model)
+        outliers = _outlying_rows(is_outlier, scale, weighted, rows) if is_outlier else none
+        return Fit(scale, baseline, tree, field, outliers)
 
     low, high, n_fixed = summary.low[:n_dims], summary.high[:n_dims], len(baseline.fit)
     root = (high - low).max() / (settings.roots or 1)
@@ -81,7 +110,7 @@ def fit(
     if baseline.exact:
         tree, packed = Tree.empty(), np.zeros(n_fixed * (n_fixed + 1) // 2)
         plane = TreeField(lattice, tree.keys, np.zeros(n_fixed), packed, noise=1.0, spread=0.0)
-        return Fit(settings.scale, baseline, tree, plane)
+        return Fit(scale, baseline, tree, plane, none)
     chunks = tables.map(partial(baseline.points, lattice))
     search = settings.search(chunks, lattice, summary.n, settings.max_depth or MAX_LEVELS, rng)
-    return Fit(settings.scale, baseline, search.tree(), search.field(settings.least_squares))
+    return Fit(scale, baseline, search.tree(), search.field(settings.least_squares), none)

@@ -16,17 +16,23 @@ from msss.errors import InputError
 from msss.kernels.lattice import Lattice
 from msss.model.estimator import MSSS, records
 from msss.model.fitting import Fit, Posterior
-from msss.model.predictive import Scale
+from msss.model.scale import LOG_LIMIT, Scale
 from msss.model.training import Baseline
 from msss.shrinkage import stored as sweeps
-from msss.shrinkage.field import SweepField
+from msss.shrinkage.calibration import CalibratedField, Calibration
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree
 
 Record = dict[str, Any]
 
 # For each part, its keys in the record and the attributes that they are read from and restored to.
-_SCALE = {"transform": "transform", "low": "low", "high": "high"}
+_SCALE = {
+    "transform": "transform",
+    "low": "low",
+    "high": "high",
+    "offset": "offset",
+    "knee": "knee",
+}
 _BASELINE = {
     "centre": "centre",
     "basis": "basis",
@@ -54,6 +60,13 @@ _TREE_FIELD = {
     "noise": "noise",
     "spread": "spread",
 }
+_CALIBRATION = {
+    "depths": "depths",
+    "factors": "factors",
+    "freedom": "freedom",
+    "inflation": "inflation",
+    "overshoots": "overshoots",
+}
 _TRACE = ("log_posterior", "n_knots")
 _EFFECTS = ("mean", "sd", "lower", "upper")
 
@@ -67,7 +80,8 @@ def to_record(model: MSSS) -> Record:
         "metadata": _plain(model.metadata_),
         "feature_names": _plain(getattr(model, "feature_names_in_", [])),
         "effects": {name: model.covariate_effects_[name] for name in _EFFECTS},
-        "scale": _take(fit.scale, _SCALE),
+        "scale": _take(fit.scale, _SCALE) | {"censored": list(fit.scale.censored)},
+        "outliers": fit.outliers,
         "baseline": _take(fit.baseline, _BASELINE),
         "lattice": _take(fit.field.lattice, _LATTICE),
         "tree": _take(fit.tree, _TREE),
@@ -82,10 +96,11 @@ def from_record(record: Record) -> MSSS:
     baseline = Baseline(**_give(record["baseline"], _BASELINE))
     trace = records(**{name: record["trace"][name] for name in _TRACE})
     fit = Fit(
-        Scale(**_give(record["scale"], _SCALE)),
+        Scale(**_give(record["scale"], _SCALE), censored=tuple(record["scale"]["censored"])),
         baseline,
         Tree(**_give(record["tree"], _TREE), trace=trace),
         _field_from_record(record["field"], lattice, len(baseline.fit)),
+        record["outliers"],
     )
     model = arguments_from_record(record["arguments"])
     model.n_features_in_ = len(baseline.centre)
@@ -123,9 +138,12 @@ def from_version_1(groups: dict[str, Record]) -> Record:
     else:
         lattice = Lattice(**_give(groups["lattice"], _LATTICE))
         field = sweeps.from_version_1(lattice, groups["sweep_field"], [*groups["points"].values()])
+        field["calibration"] = _take(Calibration.none(), _CALIBRATION)
     return {
         **{key: own[key] for key in ("arguments", "seed", "metadata", "feature_names", "effects")},
-        **{key: groups[key] for key in ("scale", "baseline", "lattice")},
+        **{key: groups[key] for key in ("baseline", "lattice")},
+        "scale": groups["scale"] | {"censored": [False, False], "offset": 0.0, "knee": LOG_LIMIT},
+        "outliers": np.zeros(0, int),
         "trace": tree.pop("trace"),
         "tree": tree,
         "field": field,
@@ -133,14 +151,16 @@ def from_version_1(groups: dict[str, Record]) -> Record:
 
 
 def _field_to_record(field: Posterior) -> Record:
-    if isinstance(field, SweepField):
-        return sweeps.to_record(field)
+    if isinstance(field, CalibratedField):
+        calibration = _take(field.calibration, _CALIBRATION)
+        return sweeps.to_record(field.sweep) | {"calibration": calibration}
     return {"kind": "tree", **_take(field, _TREE_FIELD)}
 
 
 def _field_from_record(record: Record, lattice: Lattice, n_fixed: int) -> Posterior:
     if record["kind"] == "sweep":
-        return sweeps.from_record(record, lattice, n_fixed)
+        calibration = Calibration(**_give(record["calibration"], _CALIBRATION))
+        return CalibratedField(sweeps.from_record(record, lattice, n_fixed), calibration)
     field = TreeField(lattice, **_give(record, _TREE_FIELD))
     size = len(field.keys) + n_fixed
     # Compiled kernels trust these sizes.

@@ -10,7 +10,7 @@ import numpy as np
 from msss.errors import InputError
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Points
-from msss.model.predictive import Scale
+from msss.model.scale import Scale
 from msss.runtime.chunks import Chunks, is_dask
 from msss.runtime.validation import is_constant, refuse_masked
 
@@ -24,7 +24,7 @@ _LARGEST = 1e60
 
 
 def _table(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """Return one chunk as rows of X's columns, the value and the weight. Weightless points go."""
+    """Return one chunk as rows of X's columns, the value and the weight."""
     if len(X) != len(y) or (weights is not None and len(weights) != len(y)):
         raise InputError("X, y and sample_weight must have the same rows in every chunk.")
     refuse_masked(X=X, y=y, sample_weight=weights)
@@ -36,6 +36,11 @@ def _table(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> n
         raise InputError("X, y or sample_weight holds NaN or infinity. Remove those rows first.")
     if table[-1].min(initial=0) < 0:
         raise InputError("sample_weight holds a negative number. Weights are 1 / error².")
+    return table
+
+
+def with_weight(table: np.ndarray) -> np.ndarray:
+    """Return a chunk without its points of weight zero."""
     return table if table[-1].all() else table[:, table[-1] > 0]
 
 
@@ -57,18 +62,19 @@ def as_tables(X: Any, y: Any, weights: Any) -> Chunks:
 
 
 def _gap_to_anchors(scale: Scale, table: np.ndarray) -> float:
-    values = table[-2]
-    gaps = np.minimum(values - scale.low, scale.top - values)
+    values, (bottom, top) = table[-2], scale.anchors
+    gaps = np.minimum(values - bottom, top - values)
     if gaps.min(initial=0) < 0:
         raise InputError(
-            f"The {scale.transform} transform needs values from {scale.low:g} to {scale.top:g}, "
+            f"The {scale.transform} transform needs values from {bottom:g} to {top:g}, "
             f"but one is {values[gaps.argmin()]:g}. Widen `bounds`, or filter such values out."
         )
     return gaps[gaps > 0].min(initial=np.inf)
 
 
 def _transformed(scale: Scale, margin: float, weighted: bool, table: np.ndarray) -> np.ndarray:
-    latent = scale.forward(table[-2].clip(scale.low + margin, scale.top - margin))
+    bottom, top = scale.anchors
+    latent = scale.forward(table[-2].clip(bottom + margin, top - margin))
     return np.vstack(
         [table[:-2], latent, table[-1] * (scale.slope(latent) ** 2 if weighted else 1)]
     )

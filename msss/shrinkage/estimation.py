@@ -18,8 +18,9 @@ from msss.shrinkage.field import SweepField
 from msss.shrinkage.layout import DISTRICT, TILE, Levels
 from msss.shrinkage.messages import messages_of_rank, of_parents
 from msss.shrinkage.mosaic import Mosaic
+from msss.shrinkage.outliers import Doubts
 from msss.shrinkage.patches import Job, Patches
-from msss.shrinkage.replicates import merge_replicates
+from msss.shrinkage.preparation import Prepared
 from msss.shrinkage.sweep import Leaves, Message, Sweep, Variances
 from msss.shrinkage.tiles import Evidence, solve_tiles, tile_levels
 from msss.shrinkage.variances import (
@@ -32,7 +33,11 @@ from msss.shrinkage.variances import (
 )
 
 _SAMPLED_LEAVES, _MOST_SAMPLED_TILES = 100, 64
-_SAMPLE_ROUNDS, _TILE_ROUNDS = 8, 2
+_SAMPLE_ROUNDS = 8
+# All tiles are swept until the log variances move by less than this, rms: on most fields, once.
+# They are swept twice if the leaves are few, or this share of the points is under strict doubt.
+_MOST_TILE_ROUNDS, _SETTLED = 3, 1.1
+_FEW_LEAVES, _DIRTY = 256, 0.005
 _WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 3, 2
 # Beyond this, coarse levels are estimated from the districts, whose messages are a quarter as many.
 _MOST_TILES_AT_ONCE = 2048
@@ -40,10 +45,11 @@ _STAGE = "variances"
 
 
 class Start(NamedTuple):
-    """The variance of each level and of the noise, the same everywhere."""
+    """One variance for each level and for the noise, which may be another fit's."""
 
     by_level: np.ndarray
     noise: float
+    is_shared: bool = False
 
     def variances(self, fixed: np.ndarray) -> Variances:
         """Return them as a sweep takes them."""
@@ -51,49 +57,16 @@ class Start(NamedTuple):
         return Variances(Mosaic.uniform(self.by_level), fixed, noise)
 
 
-class Replicates(NamedTuple):
-    """The number of places, and if rows were merged what that adds to the noise, by finest cell.
-
-    A new observation's variance is `share` times a merged point's, plus `scatter`.
-    """
-
-    n_places: int
-    share: Mosaic | None
-    scatter: Mosaic | None
-
-
-def _merge(levels: Levels, points: Points) -> tuple[Points, tuple[int, np.ndarray | None]]:
-    places, scatter, share = merge_replicates(points)
-    return places, (len(places), None if places is points else np.array([share, scatter]))
-
-
-def _cell_keys(levels: Levels, points: Points) -> np.ndarray:
-    return levels.cell_keys(points.places)
-
-
-def merge(patches: Patches) -> Replicates:
-    """Keep one point a place."""
-    layout, levels = patches.layout, patches.layout.levels
-    counts, parts = zip(*patches.revise(lambda _: partial(_merge, levels), "sorting"), strict=True)
-    if all(part is None for part in parts):
-        return Replicates(sum(counts), None, None)
-    sums = [Sums(layout, range(levels.count - 1, levels.count)) for _ in range(2)]
-    for keys, part in zip(patches.each(partial(_cell_keys, levels), "sorting"), parts, strict=True):
-        for total, values in zip(sums, (1.0, 0.0) if part is None else part, strict=True):
-            total.add(Evidence(keys, np.array(np.broadcast_arrays(values, np.ones(len(keys))))))
-    return Replicates(sum(counts), *(total.noise(levels.count) for total in sums))
-
-
 def _tile_of(levels: Levels, first: int, points: Points) -> Points:
     own = slice(*points.codes.searchsorted([first, first + (1 << levels.shift(TILE))]))
     return Points.in_order(points.table[:, own], points.codes[own])
 
 
-def start_like(other: SweepField, patches: Patches, fixed: np.ndarray) -> Start:
+def start_like(other: SweepField, patches: Patches) -> Start:
     """Return the variances of a field whose finest cells are the same size."""
     known, count = other.variances.knots.elsewhere, patches.layout.levels.count
     by_level = known[(np.arange(count) + len(known) - count).clip(0)]
-    return Start(by_level, other.variances.place_noise.elsewhere[-1])
+    return Start(by_level, other.variances.place_noise.elsewhere[-1], is_shared=True)
 
 
 def sampled_start(patches: Patches, fixed: np.ndarray) -> Start:
@@ -108,8 +81,9 @@ def sampled_start(patches: Patches, fixed: np.ndarray) -> Start:
     )
     sample, start = list(patches.run(jobs, _STAGE)), Start(first_levels(layout), FIRST_NOISE)
     for _ in range(_SAMPLE_ROUNDS):
-        solve = partial(solve_tiles, levels, start.variances(fixed))
-        knots, noise = map(Evidence.joined, zip(*parallel.map_threads(solve, sample), strict=True))
+        solve = partial(solve_tiles, levels, start.variances(fixed), None)
+        found = list(zip(*parallel.map_threads(solve, sample), strict=True))
+        knots, noise = map(Evidence.joined, found[:2])
         sums = [np.bincount(knots.keys >> 2 * INDEX_BITS, own, levels.count) for own in knots.sums]
         for level in tile_levels(levels):
             start.by_level[level] = level_variance(start.by_level, level, *(s[level] for s in sums))
@@ -118,17 +92,28 @@ def sampled_start(patches: Patches, fixed: np.ndarray) -> Start:
     return start
 
 
-def _tile_round(patches: Patches, variances: Variances) -> tuple[Sums, Sums]:
+def _restored(doubts: Doubts, points: Points) -> tuple[Points, None]:
+    return doubts.applied(points), None
+
+
+def _tile_round(patches: Patches, variances: Variances, doubts: list[Doubts]) -> tuple[Sums, Sums]:
+    """Return the sums for knots and for noise. The doubts are judged, and the points follow."""
     layout, levels = patches.layout, patches.layout.levels
     knots, noise = Sums(layout, tile_levels(levels)), Sums(layout, tile_levels(levels)[-1:])
 
     def jobs() -> Iterator[Job]:
         for patch in range(len(patches)):
-            yield partial(solve_tiles, levels, variances.near(patches.box(patch), 0.0)), [patch]
+            near = variances.near(patches.box(patch), 0.0)
+            yield partial(solve_tiles, levels, near, doubts[patch]), [patch]
 
-    for of_knots, of_noise in patches.run(jobs(), _STAGE, len(patches)):
+    changed = False
+    for patch, (of_knots, of_noise, judged) in enumerate(patches.run(jobs(), _STAGE, len(patches))):
         knots.add(of_knots)
         noise.add(of_noise)
+        changed |= bool(np.any(judged.out != doubts[patch].out))
+        doubts[patch] = judged
+    if changed:
+        list(patches.revise(lambda patch: partial(_restored, doubts[patch]), _STAGE))
     return knots, noise
 
 
@@ -148,7 +133,7 @@ def _whole_rounds(
 
 def estimate_field(
     patches: Patches,
-    replicates: Replicates,
+    prepared: Prepared,
     start: Start,
     fixed: np.ndarray,
     selected: Callable[[], np.ndarray],
@@ -157,8 +142,8 @@ def estimate_field(
 
     Parameters
     ----------
-    patches, replicates
-        The data after `merge`, and its result.
+    patches, prepared
+        The data after `prepare`, and its result, whose doubts are decided here.
     start : Start
     fixed : ndarray
         The prior variances of the fixed columns.
@@ -167,13 +152,17 @@ def estimate_field(
     """
     layout, levels = patches.layout, patches.layout.levels
     variances, knots = start.variances(fixed), None
-    for _ in range(_TILE_ROUNDS):
-        of_knots, of_noise = _tile_round(patches, variances)
+    is_dirty = sum(own.strict.sum() for own in prepared.doubts) > _DIRTY * prepared.n_places
+    fewest = 1 + (is_dirty or (layout.squares[0].shape[1] <= _FEW_LEAVES and not start.is_shared))
+    for turn in range(1, _MOST_TILE_ROUNDS + 1):
+        of_knots, of_noise = _tile_round(patches, variances, prepared.doubts)
         knots = knots or KnotVariances(layout, start.by_level, selected())
-        knots.update(of_knots, tile_levels(levels), local=True)
+        change = knots.update(of_knots, tile_levels(levels), local=True)
         occupied = of_noise.values[1] > 0
         variances = Variances(knots.mosaic, fixed, of_noise.noise(levels.count))
         del of_knots, of_noise
+        if turn >= fewest and change < _SETTLED:
+            break
     assert knots is not None
     name, districts = uuid.uuid4().hex, None
     rank = TILE if layout.squares[TILE].shape[1] <= _MOST_TILES_AT_ONCE else DISTRICT
@@ -183,7 +172,7 @@ def estimate_field(
         if rank < DISTRICT:
             districts = of_parents(layout, variances, districts)
 
-    noise, (_, share, scatter) = variances.place_noise, replicates
+    noise, share, scatter = variances.place_noise, prepared.share, prepared.scatter
     if share and scatter:
         values = noise.values * share.values + scatter.values
         noise = Mosaic(noise.chunks, values, noise.elsewhere * share.elsewhere + scatter.elsewhere)

@@ -7,8 +7,11 @@ import numpy as np
 from scipy import optimize
 from scipy.spatial import KDTree
 
-from msss.kernels.lattice import MAX_LEVELS
+from msss.kernels.lattice import MAX_LEVELS, Lattice
+from msss.kernels.points import Points, morton_order
 from msss.runtime.chunks import Chunks
+from msss.shrinkage.outliers import SUSPECT, Screening, screen
+from msss.shrinkage.replicates import copy_radius, gather_copies
 
 _SAMPLE, _POINTS_A_BLOCK = 30_000, 500
 _CENTRES, _NEIGHBOURS = 8_000, 24
@@ -26,15 +29,16 @@ def _blocks(low: np.ndarray, high: np.ndarray, count: int, sample: np.ndarray) -
     return cells @ count ** np.arange(len(low))
 
 
-def neighbourhoods(chunks: Chunks, n: int, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """Return all the points of some blocks spread over the data, whatever the chunks.
+def neighbourhoods(chunks: Chunks, n_dims: int) -> tuple[int, np.ndarray]:
+    """Return the number of points, and all those of some blocks spread over the data.
 
-    Chunks and the result have a row for each coordinate and a last one for the residual.
+    The first rows of each chunk are coordinates. The result does not depend on the chunks.
     """
-    n_dims = len(low)
-    if n > _SAMPLE:
+    found = chunks.gather(partial(_count_and_box, n_dims))
+    n, (low, negated_high) = sum(count for count, _ in found), np.min([b for _, b in found], axis=0)
+    if n > _SAMPLE and np.any(low < -negated_high):
         count = int((n / _POINTS_A_BLOCK) ** (1 / n_dims))
-        block = partial(_blocks, low, high, count)
+        block = partial(_blocks, low, -negated_high, count)
         sizes = chunks.reduce(
             lambda chunk: np.bincount(block(chunk), minlength=count**n_dims), operator.add
         )
@@ -43,12 +47,36 @@ def neighbourhoods(chunks: Chunks, n: int, low: np.ndarray, high: np.ndarray) ->
         chosen = np.zeros(len(sizes), bool)
         chosen[order[: np.cumsum(sizes[order]).searchsorted(_SAMPLE) + 1]] = True
         chunks = chunks.map(lambda chunk: chunk[:, chosen[block(chunk)]])
-    sample = chunks.reduce(np.asarray, lambda left, right: np.hstack([left, right]))
-    sample = sample[:, np.lexsort(sample[n_dims - 1 :: -1])]
-    # Replicates count as one place, with their mean.
-    firsts = np.flatnonzero(np.append(True, np.diff(sample[:n_dims]).any(axis=0)))
-    means = np.add.reduceat(sample[-1], firsts) / np.diff(firsts, append=sample.shape[1])
-    return np.vstack([sample[:n_dims, firsts], means])
+    sample = np.hstack(chunks.gather(np.asarray))
+    return n, sample[:, np.lexsort(sample[::-1])]
+
+
+def _count_and_box(n_dims: int, table: np.ndarray) -> tuple[int, np.ndarray]:
+    return table.shape[1], corners(np.eye(n_dims), table)
+
+
+def corners(metric: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return the least and, negated, the greatest of each coordinate under a linear map."""
+    mapped = sum(metric[:, [axis]] * table[axis] for axis in range(len(metric)))
+    return np.array([np.min(side, axis=1, initial=np.inf) for side in (mapped, -mapped)])
+
+
+def sites(table: np.ndarray, n_dims: int, screening: Screening | None) -> tuple[np.ndarray, float]:
+    """Return a sample's distinct places over their mean residuals, and its `copy_radius`.
+
+    `table` has two coordinates, weights and residuals. Suspect values are left out.
+    """
+    low, high = table[:n_dims].min(axis=1), table[:n_dims].max(axis=1)
+    square = Lattice.covering(np.eye(n_dims), low, high, (high - low).max() or 1, ("", 0, 0))
+    order, codes = morton_order(square, square.locate(table[:n_dims].T))
+    points = Points.in_order(table[:, order], codes)
+    if radius := copy_radius(points):
+        points = gather_copies(points, np.hypot(*np.diff(points.places)) <= radius)
+    table = points.table[:, screen(points, screening) < SUSPECT] if screening else points.table
+    table = table[:, np.lexsort(table[1::-1])]
+    firsts = np.flatnonzero(np.append(True, np.diff(table[:2]).any(axis=0)))
+    means = np.add.reduceat(table[-1], firsts) / np.diff(firsts, append=table.shape[1])
+    return np.vstack([table[:n_dims, firsts], means]), radius
 
 
 def spacing_and_metric(sample: np.ndarray) -> tuple[float, np.ndarray]:

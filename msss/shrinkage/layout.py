@@ -55,6 +55,10 @@ class Levels:
         """Return the first fixed columns at (2, n) places."""
         return self.trend[:, :1] + self.trend[:, 1:2] * places[0] + self.trend[:, 2:] * places[1]
 
+    def with_trend(self, table: np.ndarray) -> np.ndarray:
+        """Return the table of some points with the first fixed columns put in."""
+        return np.vstack([table[:3], self.trend_at(table[:2]), table[3:]])
+
     def keys(self, level: np.ndarray | int, column: np.ndarray, row: np.ndarray) -> np.ndarray:
         """Return the keys of knots. They count from the ring outside the domain."""
         reach_x, reach_y = self.lattice.reach
@@ -128,6 +132,14 @@ class Layout:
     def children(self, rank: int, which: np.ndarray) -> np.ndarray:
         """Return the numbers, in the rank below, of some squares' children."""
         return spread(self.edges[rank][which], self.edges[rank][which + 1])
+
+    def cell_counts(self) -> np.ndarray:
+        """Return how many cells of each level are occupied, or infinity for those within a leaf."""
+        counts = np.where(np.arange(self.levels.count) > self.levels.level_of(0), np.inf, 1)
+        for rank, squares in enumerate(self.squares):
+            if (level := self.levels.level_of(rank)) >= 0:
+                counts[level] = squares.shape[1]
+        return counts
 
     def leaf_edges(self, rank: int) -> np.ndarray:
         """Return where each square of a rank starts and stops among the leaves."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from msss.kernels.points import Points
 from msss.shrinkage.layout import TILE, Levels, run_edges
+from msss.shrinkage.outliers import ABSENT, Doubts, judge
 from msss.shrinkage.sweep import Leaves, Sweep, Variances
 
 
@@ -43,8 +44,10 @@ def tile_levels(levels: Levels) -> range:
     return range(max(levels.level_of(TILE), 0), levels.count)
 
 
-def solve_tiles(levels: Levels, variances: Variances, points: Points) -> tuple[Evidence, Evidence]:
-    """Return what each tile of some points, on its own, says of the knots and of the noise."""
+def solve_tiles(
+    levels: Levels, variances: Variances, doubts: Doubts | None, points: Points
+) -> tuple[Evidence, Evidence, Doubts | None]:
+    """Return what each tile, on its own, says of the knots, of the noise and of some doubts."""
     leaves, fitted = Leaves.of(levels, points, variances.place_noise), np.empty((2, len(points)))
     parts = []
     for start, stop in pairwise(run_edges(leaves.spans[:, 2] >> 2 * TILE)):
@@ -54,5 +57,7 @@ def solve_tiles(levels: Levels, variances: Variances, points: Points) -> tuple[E
         parts.append(Evidence.of_knots(sweep, moments))
     misfit = points.weights * (points.columns[-1] - fitted[0]) ** 2
     freedom = (1 - leaves.table[2] ** 2 * fitted[1]).clip(0)
-    noise = Evidence(levels.cell_keys(points.places), np.array([misfit, freedom]))
-    return Evidence.joined(parts), noise
+    present = points.weights > ABSENT
+    noise = Evidence(levels.cell_keys(points.places), np.array([misfit, freedom]) * present)
+    judged = doubts and judge(doubts, points, fitted, points.weights / leaves.table[2] ** 2)
+    return Evidence.joined(parts), noise, judged

@@ -29,11 +29,7 @@ _KEPT_BITS = 10
 
 def first_levels(layout: Layout) -> np.ndarray:
     """Return a guess at each level's variance, which halves once the data outgrows a cell."""
-    levels = layout.levels
-    counts = np.full(levels.count, np.inf)
-    for rank, squares in enumerate(layout.squares):
-        if 0 <= levels.level_of(rank) < levels.count:
-            counts[levels.level_of(rank)] = squares.shape[1]
+    levels, counts = layout.levels, layout.cell_counts()
     idle = max(int(np.sum(counts <= 2 ** (levels.lattice.n_dims + 1))) - 1, 0)
     return _FIRST_KNOT * 0.5 ** (np.arange(levels.count) - idle).clip(0)
 
@@ -122,8 +118,8 @@ class KnotVariances:
         for level in levels:
             self.mosaic.values[self.mosaic.span(level)] = by_level[level]
 
-    def update(self, sums: Sums, levels: range, local: bool) -> None:
-        """Set some levels' variances from the sums of one round."""
+    def update(self, sums: Sums, levels: range, local: bool) -> float:
+        """Set some levels' variances from one round's sums. Return the rms change in their logs."""
         chunks, values, by_level = self.mosaic.chunks, self.mosaic.values, self.mosaic.elsewhere
         flat, floors = sums.values.reshape(2, -1), []
         for level in levels:
@@ -141,7 +137,10 @@ class KnotVariances:
             flat[0, at] *= np.sqrt(rest / larger)
         span = slice(self.mosaic.span(levels[0]).start, self.mosaic.span(levels[-1]).stop)
         factor = local_ratio(sums.chunks, sums.values, _WINDOW, _PSEUDO_KNOTS) if local else 1.0
+        probes = np.s_[:, ::4, ::4]
+        before, freedom = values[span][probes].copy(), sums.values[1][probes] + 1e-12
         np.multiply(by_level[chunks[span] >> 2 * INDEX_BITS, None, None], factor, out=values[span])
         for at, floor in floors:
             values.flat[at] = values.flat[at].clip(floor)
         _rounded(values[span].clip(_KNOT_FLOOR, _KNOT_CEILING, out=values[span]))
+        return float(np.average(np.log(values[span][probes] / before) ** 2, weights=freedom) ** 0.5)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from msss.model.predictive import Predictive, Scale
+from msss.model.predictive import Predictive
+from msss.model.scale import Scale
 
 SAMPLE_SIZES = (1_000, 5_000, 10_000, 50_000, 100_000, 500_000, 1_000_000)
 # Cell centres, which keep clear of the jumps at 2, 4 and 6.

@@ -37,6 +37,7 @@ class TreeField:
     covariance: np.ndarray
     noise: float
     spread: float
+    freedom = np.inf
 
     @property
     def typical_noise(self) -> float:

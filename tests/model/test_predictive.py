@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scoringrules
 from scipy import stats
 
 from msss import scores
-from msss.model.predictive import Predictive, Scale
+from msss.model.predictive import Predictive
+from msss.model.scale import Scale
 
 RNG = np.random.default_rng(0)
 MEAN, FIELD, NOISE = RNG.normal(size=50), RNG.uniform(0.01, 1, 50), RNG.uniform(0.01, 0.3, 50)
@@ -48,9 +51,19 @@ def test_bounded_moments_equal_those_of_many_quantiles(transform, bounds):
     np.testing.assert_allclose([ours.mean, ours.sd], expected, atol=0.01)
 
 
-def test_bounds_alone_clip_means_and_intervals():
-    ours, values = predictive(bounds=(0, 1)), LATENT.clip(0, 1)
-    np.testing.assert_array_equal(ours.mean, MEAN.clip(0, 1))
+def test_few_points_give_students_t_with_the_same_variance():
+    ours, theirs = replace(predictive(), freedom=5), stats.t(5, MEAN, SD * np.sqrt(3 / 5))
+    np.testing.assert_allclose([ours.sd, ours.cdf(LATENT)], [theirs.std(), theirs.cdf(LATENT)])
+    np.testing.assert_allclose(ours[:9].interval(), np.array(theirs.interval(0.95))[:, :9])
+    expected = scoringrules.crps_t(LATENT, 5, MEAN, SD * np.sqrt(3 / 5), backend="numpy")
+    np.testing.assert_allclose(ours.crps(LATENT), expected, rtol=2e-3)
+
+
+def test_censored_bounds_take_the_mass_beyond_them():
+    ours, values = replace(predictive(), scale=Scale(None, 0, 1, (True, True))), LATENT.clip(0, 1)
+    quantiles = np.array([ours.quantile(p) for p in (np.arange(4000) + 0.5) / 4000])
+    expected = [quantiles.mean(axis=0), quantiles.std(axis=0)]
+    np.testing.assert_allclose([ours.mean, ours.sd], expected, atol=0.005)
     np.testing.assert_allclose(ours.interval(), np.clip(stats.norm.interval(0.95, MEAN, SD), 0, 1))
     expected = scoringrules.crps_cnormal(values, MEAN, SD, 0, 1, backend="numpy")
     np.testing.assert_allclose(ours.crps(values), expected, atol=1e-3)

@@ -10,6 +10,7 @@ from msss.runtime.chunks import Chunks
 from msss.shrinkage import estimation
 from msss.shrinkage.layout import Layout, Levels
 from msss.shrinkage.patches import Patches, leaves_of
+from msss.shrinkage.preparation import prepare
 from tests.dense import make_lattice, wavy_field
 from tests.shrinkage.fields import knot_grids, prior_draw
 
@@ -29,7 +30,7 @@ def estimate(lattice, places, values):
     points = Points(lattice, np.vstack([places, np.ones(len(values)), values]))
     leaves, fixed = [leaves_of(levels, points)], np.ones(1)
     patches = Patches(Layout.of(levels, leaves), Chunks([points]), leaves)
-    parts = estimation.merge(patches), estimation.sampled_start(patches, fixed)
+    parts = prepare(patches, 0.0, None), estimation.sampled_start(patches, fixed)
     field = estimation.estimate_field(patches, *parts, fixed, lambda: np.zeros(0, int))
 
     def grid(mosaic, level):
