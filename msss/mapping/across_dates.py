@@ -29,16 +29,18 @@ from msss.model.training import MIN_POINTS
 from msss.runtime import progress
 from msss.temporal import Background, plan_windows, window_background
 from msss.temporal.background import scratch
-from msss.temporal.scales import tail_freedom
+from msss.temporal.scales import shares_missed, tail_freedom
 
 if TYPE_CHECKING:
-    from msss.mapping.fits import Recipe
+    from msss.mapping.fits import DateFit, Recipe
 
 _DAY = 86_400.0
 # Times between the dates that are solved together.
 _TIMES_AT_ONCE = 16
 # A fit takes about as much memory as this many reads.
 _READS_A_FIT = 20
+# Backgrounds that miss more than this share of the variance at every scale are of no use.
+_NO_USE = 0.9
 
 _Readings = dict[Date, Reading | Exception]
 
@@ -47,6 +49,7 @@ _Readings = dict[Date, Reading | Exception]
 class AcrossDates:
     """A `BorrowedSurface` for each date, and on request for any time between the first and last.
 
+    In a window whose dates share nothing, each that can be is fitted alone, as a `Surface`.
     Each summary names its ``window``: a record of the `Ground` and of the times of its members.
     """
 
@@ -59,7 +62,7 @@ class AcrossDates:
     failures: dict[str, str] = field(default_factory=dict)
     reused: set[str] = field(default_factory=set)
     _grounds: dict[str, tuple[Ground, list[str]]] = field(default_factory=dict)
-    _latest: dict[str, BorrowedSurface] = field(default_factory=dict)
+    _latest: dict[str, "DateFit"] = field(default_factory=dict)
     _between: dict[str, tuple[BorrowedSurface, np.ndarray]] = field(default_factory=dict)
     _expected: Sequence[str] = ()
 
@@ -83,7 +86,7 @@ class AcrossDates:
                 if len(windows) > 1
                 else nullcontext()
             ):
-                fits._fit_window(name, own, members, readings)
+                fits._fit_window(recipe, name, own, members, readings)
         order = [date.time for date in dates if date.time in fits.summaries]
         fits.summaries = {time: fits.summaries[time] for time in order}
         return fits
@@ -92,11 +95,15 @@ class AcrossDates:
         """Take note of the times that will be asked for, so that they can be solved together."""
         self._expected = times
 
-    def at(self, time: str) -> BorrowedSurface | None:
+    def at(self, time: str) -> "DateFit | None":
         """Return the fit at a date or between two. Nothing is known of a failed date, or beyond."""
         if time in self.summaries:
             if (fit := self._latest.get(time)) is None:
-                fit = BorrowedSurface.from_record(self._record(time), self._window(time)[0])
+                record = self._record(time)
+                if record["alone"]:
+                    fit = Surface.from_record(record["alone"])
+                else:
+                    fit = BorrowedSurface.from_record(record, self._window(time)[0])
                 self._latest = {time: fit}
             return fit
         if not self._lies_between(time):
@@ -109,8 +116,8 @@ class AcrossDates:
         """Return the correlation at each place of the errors at two times with none between."""
         # Only the solve that held a time between dates knows how the next date is tied to it.
         owner = before if time in self.summaries and before not in self.summaries else time
-        fit = self.at(owner)
-        assert fit is not None
+        if not isinstance(fit := self.at(owner), BorrowedSurface):
+            return np.zeros(len(at["lon"]))
         link = self._between[before][1] if owner == before else fit.background.link
         return fit.ground.places.stencil(at["lon"], at["lat"]).positive @ link
 
@@ -169,7 +176,7 @@ class AcrossDates:
         return {date: own for date in dates if isinstance(own := readings[date], Reading)}
 
     def _fit_window(
-        self, name: str, own: list[Date], members: list[Date], readings: _Readings
+        self, recipe: "Recipe", name: str, own: list[Date], members: list[Date], readings: _Readings
     ) -> None:
         """Fit the window's own dates, but for those that are on the shelf already."""
         old = self.shelf.find(name)
@@ -191,17 +198,19 @@ class AcrossDates:
             for date in own:
                 self.summaries.pop(date.time, None)
                 self.reused.discard(date.time)
-            return self._fit_window(self.shelf.name("window", name), own, members, readings)
+            return self._fit_window(recipe, self.shelf.name("window", name), own, members, readings)
         for date in own:
             if isinstance(error := readings.get(date), Exception):
                 self.failures[date.time] = reason(error)
         try:
             if names:
-                self._fit_dates(name, names, self._read(members, readings))
+                self._fit_dates(recipe, name, names, self._read(members, readings))
         except InputError as problem:
             self.failures |= {date.time: str(problem) for date in names}
 
-    def _fit_dates(self, name: str, names: dict[Date, str], readings: dict[Date, Reading]) -> None:
+    def _fit_dates(
+        self, recipe: "Recipe", name: str, names: dict[Date, str], readings: dict[Date, Reading]
+    ) -> None:
         progress.step("Borrowing across dates")
         ground, times = self._ground_of(readings), [date.time for date in readings]
         sites = (ground.at_sites(reading) for reading in readings.values())
@@ -209,10 +218,15 @@ class AcrossDates:
         self.shelf.put(name, {"ground": ground.to_record(), "members": times})
         # The clearest member leads whether or not it is to be fitted, so a resumed run agrees.
         clearest, extent = _clearest(readings), ground.places.extent.to_record()
+        pairs = ((own.observed, own.background.mean) for own in surfaces.values())
+        missed = shares_missed(ground.places.sites, *zip(*pairs, strict=True))
+        alone = missed.min() > _NO_USE
         with progress.silent():
-            like = surfaces[clearest].pilot(readings[clearest])
+            like = None if alone else surfaces[clearest].pilot(readings[clearest], missed[0])
 
         def task(date: Date) -> partial[Record]:
+            if alone and readings[date].can_be_fitted:
+                return partial(_alone_to_record, surfaces[date], recipe, date)
             return partial(_fit_to_record, surfaces[date], readings[date], like, extent)
 
         for date, result, _ in self.shelf.each(names, task, "Fitting dates", len(ground.places)):
@@ -332,10 +346,18 @@ def _fit_to_record(
 ) -> Record:
     start, fit = clock.perf_counter(), surface.fitted(reading, like)
     model = fit.describe() | {"seconds": round(clock.perf_counter() - start, 3)}
+    summary = {"model": model, "tally": reading.tally.to_record(), "extent": extent}
+    return _as_record(fit, None, summary)
+
+
+def _alone_to_record(surface: BorrowedSurface, recipe: "Recipe", date: Date) -> Record:
+    return _as_record(surface, *recipe.fit(date, date.read()))
+
+
+def _as_record(fit: BorrowedSurface, alone: Surface | None, summary: Record) -> Record:
     # Copies, or each date's record would keep its whole window alive.
-    arrays = {
+    parts = {
         name: np.array(own) if isinstance(own, np.ndarray) else own
         for name, own in fit.to_record().items()
     }
-    summary = {"model": model, "tally": reading.tally.to_record(), "extent": extent}
-    return settled({"surface": arrays, "summary": summary})
+    return settled({"surface": parts | {"alone": alone and alone.to_record()}, "summary": summary})

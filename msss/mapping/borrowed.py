@@ -16,14 +16,13 @@ from msss.mapping.surface import Surface
 from msss.model.predictive import Predictive
 from msss.model.stored import Record
 from msss.temporal import Background
-from msss.temporal.scales import band_variances
 from msss.temporal.tile import rest_scale
 
 _Z95 = 1.959964
 # The background's excess variance is itself an estimate, with a long upper tail.
 _EXCESS = 1.5
 _LEAST_SHARE = 1e-9
-_THINNING, _LEAST_THINNED, _DETAIL_LEFT = 5, 400, 0.8
+_THINNING, _LEAST_THINNED, _DETAIL_MISSED = 5, 400, 0.8
 
 
 class Latent(NamedTuple):
@@ -74,13 +73,13 @@ class BorrowedSurface:
         residuals = self.ground.anomalies(reading)[0] - stencil.linear @ self.background.mean
         return residuals, stencil.positive @ self.background.variance
 
-    def pilot(self, reading: Reading) -> Surface | None:
+    def pilot(self, reading: Reading, detail_missed: float) -> Surface | None:
         """Return a fit for the rests of a window to be like, from its clearest date.
 
         Where other dates give most of the finest detail, the rests do as well on cells twice as
         wide, in a third of the time. A fifth of the observations lays such cells.
         """
-        if len(reading) > _THINNING * _LEAST_THINNED and self._detail_left() < _DETAIL_LEFT:
+        if len(reading) > _THINNING * _LEAST_THINNED and detail_missed < _DETAIL_MISSED:
             reading = reading[np.random.default_rng(0).random(len(reading)) < 1 / _THINNING]
         return self._fit_rest(reading, None)
 
@@ -204,16 +203,6 @@ class BorrowedSurface:
         rest = (values - stencil.linear @ self.background.mean - self._level) / size
         table = np.vstack([*reading.places, rest, weights, self._scaled(reading.covariates, size)])
         return replace(reading, table=table).fit(self.ground.model, rest, like)
-
-    def _detail_left(self) -> float:
-        """Return the share of the date's finest detail that its background misses."""
-        seen = self.weights > 0
-        sites, values = self.ground.places.sites[seen], self.observed[seen]
-        missed, whole = (
-            band_variances(sites, own[:, None])[0]
-            for own in (values - self.background.mean[seen], values)
-        )
-        return float(missed / whole) if whole else 0.0
 
     def _scaled(self, covariates: np.ndarray, size: np.ndarray) -> np.ndarray:
         return (covariates - self.ground.usual.mean(1, keepdims=True)) / size

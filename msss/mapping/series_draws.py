@@ -51,6 +51,10 @@ def draws(
             position += 1
         fit = fits.at(time)
         assert fit is not None
+        if not isinstance(fit, BorrowedSurface):
+            memory[:] = 0
+            yield fit.draws(at, count, rng)
+            continue
         latent, new = _unit_errors(fits, time, fit, at, count, rng)
         rows = np.flatnonzero(np.isin(own, places))
         slots = np.searchsorted(places, own[rows])
@@ -99,4 +103,4 @@ def _scales(fits: "AcrossDates", time: str, fit: BorrowedSurface) -> np.ndarray:
         ground.places.stencil(*places.places).positive @ (record["fill"] - record["mean"])
         for ground, record in islice(nearby, _EXAMPLES)
     ]
-    return band_variances(places.sites, np.column_stack(missed or [np.ones(len(places))]))
+    return band_variances(places.sites, np.column_stack(missed or [np.ones(len(places))])).mean(1)

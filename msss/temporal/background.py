@@ -19,7 +19,7 @@ TILE, HALO = 320, 12
 # Cells along the side of a cell of the coarse series that joins the tiles.
 _COARSE = 16
 _MOST_BYTES_IN_MEMORY = 1 << 28
-_MOST_TASKS_AT_ONCE = 8
+_MOST_TASKS_AT_ONCE = 4
 
 
 def scratch(shape: tuple[int, ...], dtype: Any = np.float32, alike: int = 1) -> np.ndarray:

@@ -1,12 +1,14 @@
 """The shape of the backgrounds' errors: their tails, and their spread over scales."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
 from msss.temporal.pyramid import Pyramid, Sites
 from msss.temporal.tile import Background
 
-_SAMPLED, _LEAST_A_DATE, _LEAST_FREEDOM = 4000, 20, 3
+_SAMPLED, _LEAST_A_DATE, _LEAST_FREEDOM, _DATES_JUDGED = 4000, 20, 3, 7
 
 
 def tail_freedom(values: np.ndarray, background: Background) -> float:
@@ -29,10 +31,33 @@ def tail_freedom(values: np.ndarray, background: Background) -> float:
 
 
 def band_variances(sites: Sites, fields: np.ndarray) -> np.ndarray:
-    """Return the mean square in each band of some (sites, fields), finest first."""
+    """Return the mean square of (sites, fields) as (bands, fields), finest first."""
     pyramid = Pyramid(sites)
     bands = zip(pyramid.split(fields.astype(np.float32)), pyramid.mass, strict=True)
-    return np.array([np.mean(mass @ band**2) / mass.sum() for band, mass in bands])
+    return np.array([mass @ band**2 / mass.sum() for band, mass in bands])
+
+
+def shares_missed(
+    sites: Sites, values: Sequence[np.ndarray], means: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Return the share of some dates' variance that their backgrounds miss, at several scales.
+
+    The finest band comes first, then the others that have cells enough, and last all together.
+    Only sites seen more than once are evidence. Without enough of them, the result is NaN.
+    """
+    again = sum(np.isfinite(own).astype(np.uint8) for own in values) > 1
+    counts = np.array([np.count_nonzero(np.isfinite(own) & again) for own in values])
+    dates = [date for date in np.argsort(-counts)[:_DATES_JUDGED] if counts[date] >= _LEAST_A_DATE]
+    if not dates:
+        return np.array([np.nan])
+    bands, shares = 1 + int(np.log(counts[dates].min() / _LEAST_A_DATE) / np.log(4)), []
+    for date in dates:
+        seen = np.isfinite(values[date]) & again
+        both = np.column_stack([(values[date] - means[date])[seen], values[date][seen]])
+        both -= both.mean(0)
+        missed, whole = np.vstack([band_variances(sites[seen], both)[:bands], both.var(0)]).T
+        shares.append(missed / np.maximum(whole, 1e-30))
+    return np.median(shares, axis=0)
 
 
 def unit_fields(

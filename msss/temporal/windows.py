@@ -7,7 +7,7 @@ import numpy as np
 
 from msss.temporal.covariance import YEAR
 
-#: The most dates in a block, and the consecutive dates in the window around it.
+#: The most dates in a block, and in the window around it.
 BLOCK, WINDOW = 32, 48
 # Dates taken from a day or a year before, and as many from after, by a window shorter than that.
 _COMPANIONS = 3
@@ -46,6 +46,11 @@ def _companions(days: np.ndarray, near: np.ndarray) -> Iterator[int]:
                 )
 
 
+def _around(start: int, stop: int, size: int, dates: int) -> np.ndarray:
+    low = max(min((start + stop - size) // 2, dates - size), 0)
+    return np.arange(low, min(low + size, dates))
+
+
 def plan_windows(days: np.ndarray) -> list[DateWindow]:
     """Return the windows of a series, in time order. Each date is the own date of just one.
 
@@ -56,9 +61,9 @@ def plan_windows(days: np.ndarray) -> list[DateWindow]:
     """
     windows: list[DateWindow] = []
     for start, stop in _blocks(days, 0, len(days)):
-        low = max(min((start + stop - WINDOW) // 2, len(days) - WINDOW), 0)
-        near = np.arange(low, min(low + WINDOW, len(days)))
-        members = np.union1d(near, np.fromiter(_companions(days, near), int))
+        near = _around(start, stop, WINDOW, len(days))
+        far = np.setdiff1d(np.fromiter(_companions(days, near), int), near)
+        members = np.union1d(_around(start, stop, WINDOW - len(far), len(days)), far)
         if windows and np.array_equal(windows[-1].members, members):
             start = windows.pop().own[0]
         windows.append(DateWindow(np.arange(start, stop), members))

@@ -86,9 +86,9 @@ def test_draws_have_the_stated_spread_and_persist_under_a_lasting_cloud():
     assert np.corrcoef(errors[0, 4], errors[1, 4])[0, 1] > 0.4
 
 
-def test_dates_that_share_nothing_lose_nothing():
+def test_dates_that_share_nothing_are_fitted_alone():
     rng = np.random.default_rng(2)
-    shape = (6, 40, 40)
+    shape = (6, 32, 32)
     truth = smooth(rng, shape, (0, 3, 3)) + 0.1 * rng.normal(size=shape)
     hidden = clouds(rng, shape)
     cube = as_cube(np.where(hidden, np.nan, truth))
@@ -96,7 +96,7 @@ def test_dates_that_share_nothing_lose_nothing():
         rms((msss.fill(cube, across_time=own, random_state=0)["mean"].values - truth)[hidden])
         for own in (True, False)
     )
-    assert across < 1.03 * alone
+    assert across == pytest.approx(alone, rel=1e-6)
 
 
 def test_errors_a_transform_and_bounds_hold_across_dates():

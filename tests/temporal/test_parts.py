@@ -42,7 +42,7 @@ def test_each_date_has_one_window_of_bounded_size(step):
     windows = plan_windows(days)
     np.testing.assert_array_equal(np.concatenate([w.own for w in windows]), np.arange(900))
     assert all(np.isin(w.own, w.members).all() for w in windows)
-    assert max(len(w.members) for w in windows) <= WINDOW + 12
+    assert max(len(w.members) for w in windows) <= WINDOW
 
 
 def test_a_new_date_changes_only_the_windows_that_hold_it():
