@@ -40,7 +40,8 @@ _TIMES_AT_ONCE = 16
 # A fit takes about as much memory as this many reads.
 _READS_A_FIT = 20
 # Backgrounds that miss more than this share of the variance at every scale are of no use.
-_NO_USE = 0.9
+# A smooth field can seem to give away a tenth by chance.
+_NO_USE = 0.8
 
 _Readings = dict[Date, Reading | Exception]
 
