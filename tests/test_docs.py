@@ -81,6 +81,7 @@ def test_the_readmes_demo_runs(msss, monkeypatch):
 
 def test_the_tutorial_runs(msss, data_dir):
     shutil.copy(next(data_dir.glob("goes/*LSTC*G16*")), "scene.nc")
+    Path("hourly").symlink_to(data_dir / "goes" / "hourly")
     names, printed = {}, ""
     for language, text in blocks(DOCS / "tutorial.md"):
         if language == "python":
@@ -102,6 +103,7 @@ def test_the_tutorial_runs(msss, data_dir):
     models = json.loads(Path("msss-oklahoma/summary.json").read_text())["models"]
     assert models["default"]["scores"]["crps"] < models["published"]["scores"]["crps"]
     assert pd.read_csv("temperatures.csv")["mean"].between(290, 310).tolist() == [True] * 3
+    assert names["afternoon"]["mean"].between(315, 330).tolist() == [True] * 8
     assert 0 < np.std(names["draws"].mean(axis=0)) < names["draws"].std(axis=1).mean()
 
 

@@ -166,7 +166,8 @@ def test_shipped_configs_show_the_default_beside_the_published_models(path):
     models = [MSSS(**config.model_arguments(name)) for name in config.models]
     for model in models:
         model.check_arguments()
-    assert [model.unselected for model in models] == ["zero", "zero", "shrink"]
+    published = [] if "series" in path.stem else ["zero", "zero"]  # they cannot borrow across dates
+    assert [model.unselected for model in models] == [*published, "shrink"]
 
 
 def test_the_reference_names_every_key():

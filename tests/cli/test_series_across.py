@@ -16,7 +16,7 @@ BORROWING = {"inputs": "day*.nc", "models": {"default": {}}, "holdout": "none"}
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """Eight small days, in windows of four."""
-    monkeypatch.setattr(figures, "draw_series", lambda *_: None)
+    monkeypatch.setattr(figures, "write_figures", lambda *_, **__: None)
     monkeypatch.setattr(windows, "BLOCK", 2)
     monkeypatch.setattr(windows, "WINDOW", 4)
     for day in range(1, 9):
@@ -25,7 +25,10 @@ def folder(tmp_path, monkeypatch):
 
 
 def small(day):
-    return field([day]).isel(lat=slice(8, 20), lon=slice(8, 24))
+    ground = np.random.default_rng(0).normal(size=(12, 16))
+    return field([day]).isel(lat=slice(8, 20), lon=slice(8, 24)) + xr.DataArray(
+        ground, dims=("lat", "lon")
+    )
 
 
 def stack(folder, out="out"):
