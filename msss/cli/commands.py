@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -50,6 +51,7 @@ Missing = Annotated[list[float] | None, _text("--missing", "X", "A no-data value
 Overrides = Annotated[
     list[str] | None, _text("--set", "KEY=VALUE", "Change a key, as in figures=pdf. Repeatable.")
 ]
+Figure = Annotated[Path | None, _text("--plot", "FILE", "Also draw it, as a .png, .pdf or .svg.")]
 Like = Annotated[str | None, _text("--like", "GRID", "A file whose grid to use.")]
 Spacing = Annotated[float | None, _text("--spacing-km", "KM", "The cell size of a new grid.")]
 Crop = Annotated[bool, Option("--crop", help="End the grid at the region.")]
@@ -165,15 +167,21 @@ def fill(
     window_minutes: Window = None,
     across_time: AcrossTime = True,
     save: Annotated[Path | None, _text("--save", "MODEL", "Also save the fitted model.")] = None,
+    figure: Figure = None,
+    figure_at: Annotated[
+        list[str] | None, _text("--plot-at", "LON,LAT", "Draw the series there. Repeatable.")
+    ] = None,
     seed: Seed = None,
 ) -> None:
     """Fill the gaps of each date on the input's own grid, with uncertainty."""
     given = dict(locals())
     with _importing():
+        from msss.cli.plotting import with_plot
         from msss.mapping.fill import fill_with
 
-    outcome = fill_with(_mapper(given), files, out=out, save=save, **_filling(given))
-    _finish(outcome)
+    mapper = _mapper(given)
+    job = partial(fill_with, mapper, files, out=out, save=save, **_filling(given))
+    _finish(with_plot(job, mapper, out, figure, figure_at, crs, save))
 
 
 @app.command()
@@ -284,8 +292,7 @@ def plot(
     with _importing():
         from msss.report.plot import plot
 
-    places = [place.split(",") for place in at] if at else None
-    plot(result, observations or None, time=time or None, at=places, out=out, crs=crs)
+    plot(result, observations or None, time=time or None, at=at or None, out=out, crs=crs)
     print(f"Wrote {out}")
 
 

@@ -23,7 +23,7 @@ variable: BHRiso
 keep: {{max: 0.5}}
 region: conus
 covariates: [view_zenith]  # the scene's true effect is {scene.VIEW_ZENITH_BIAS} a degree
-holdout: {{kind: both, fraction: 0.1, block_km: 100, refit: false}}
+holdout: gaps  # scores come from fits without these, and maps from fits to all the data
 models:
   new-prior: {{unselected: zero, roots: 10, nu: 1}}
   hyper-g:

@@ -13,7 +13,7 @@ from msss.io.dates import Date, Observations
 from msss.io.formats.tables import write_csv
 from msss.io.timeline import Timeline, spoken
 from msss.mapping.holdout import KINDS
-from msss.mapping.scoring import SCORES
+from msss.mapping.scoring import NEAREST, SCORES
 from msss.report import diagnostics, pictures, series, style
 from msss.report.base_map import BaseMap
 from msss.report.dated_maps import MOST_ROWS, DateRow, draw_dates, spread, value_label
@@ -21,7 +21,7 @@ from msss.report.panels import ColourScale, Panel, draw_maps, with_units
 from msss.report.pictures import NOTHING, Picture
 from msss.report.report import in_time_order, knots_in_words, main_model
 from msss.runtime.parallel import meanwhile
-from msss.studies.scene_truth import BASELINE, Comparison
+from msss.studies.scene_truth import Comparison
 
 _FIT_COLUMNS = ("knots", "depth", "iterations", "converged", "seconds")
 
@@ -101,8 +101,7 @@ def series_figures(
         yield summary["sheets"][name], sheet(means, values, "Predictive mean", heading)
         yield summary["interval_sheets"][name], sheet(spans, widths, "Interval width", heading)
     yield "scores.png", series.draw_scores(timeline, summary["scenes"], summary["units"], title)
-    if "overall" in summary:
-        yield from _validation(summary, summary["overall"])
+    yield from _validation(summary, summary["overall"])
 
 
 def write_scores(path: Path, summary: dict) -> None:
@@ -181,7 +180,7 @@ def _scene_maps(
         scores, units = summary["truth"], summary["units"]
         errors = ColourScale.errors(with_units("Mean minus truth", units), truth.errors.values())
         methods = [(name, truth.errors[name], scores["models"][name]["scores"]) for name in maps]
-        methods += [(f"Baseline: {BASELINE}", truth.baseline_errors, scores["baselines"][BASELINE])]
+        methods += [(f"Baseline: {NEAREST}", truth.baseline_errors, scores["baselines"][NEAREST])]
         panels = [
             Panel(name, picture, errors, f"RMSE under clouds {own['mse'] ** 0.5:#.3g}")
             for name, picture, own in methods

@@ -185,7 +185,7 @@ def _draw_series(
         raise InputError("at draws a series, but the result has only one time. Leave it out.")
     times = [result.timeline.times[step] for step in steps]
     places = []
-    for wanted in _pairs(at, result.on_earth):
+    for wanted in as_places(at, result.on_earth):
         place, series = _series_at(result, steps, wanted)
         if dates:
             series["observed"] = np.array([_observed_at(dates.get(time), place) for time in times])
@@ -199,9 +199,12 @@ def _draw_series(
     return draw_places(timeline, places, label, metadata.heading(field))
 
 
-def _pairs(at: Any, on_earth: bool) -> np.ndarray:
+def as_places(at: Any, on_earth: bool = True) -> np.ndarray:
+    """Return one pair, or a few, as rows. Each may be text, as in "-64.2,-31.4"."""
     try:
-        pairs = np.atleast_2d(np.asarray(at, float))
+        given = [at] if isinstance(at, str) else list(at)
+        parts = [own.split(",") if isinstance(own, str) else own for own in given]
+        pairs = np.atleast_2d(np.asarray(parts, float))
     except (TypeError, ValueError):
         pairs = np.empty(0)
     limits = (360, 90) if on_earth else np.inf

@@ -84,7 +84,7 @@ def text_report(summary: dict[str, Any]) -> str:
             f"by an earlier run), {len(summary['failures']):,} failed; seed {summary['seed']}"
         )
     lines += [f"{summary['observations']:,} observations; seed {summary['seed']}"]
-    lines += [*filter(None, [summary["holdout"].get("text")]), ""]
+    lines += [summary["holdout"]["text"], ""]
     rows, effects = [["model", "size", "seconds", "hold-out", "RMSE", "CRPS", "coverage"]], []
     for name, model in summary["models"].items():
         name = shortened(name, 40)
@@ -101,7 +101,7 @@ def text_report(summary: dict[str, Any]) -> str:
             for covariate, effect in model["covariates"].items()
         ]
     for kind, part in model["holdouts"].items():
-        for name, scores in part.get("baselines", {}).items():
+        for name, scores in part["baselines"].items():
             rows.append([name, "baseline", "", kind, _root(scores["mse"]), "", ""])
     lines += _aligned(rows if _is_scored(summary["models"]) else [row[:3] for row in rows])
     if truth := summary.get("truth"):

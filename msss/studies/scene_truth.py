@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from msss.geo import NearestPoint, view_zenith
+from msss.geo import view_zenith
 from msss.geo.raster import Raster
 from msss.io.dates import Observations
+from msss.mapping.scoring import NEAREST
 from msss.report.pictures import View
 from msss.studies.scene import NOISE_SD, VIEW_ZENITH_BIAS, SyntheticScene, best_zenith
 
 #: The variables of each map that a comparison needs.
 LAYERS = ("lower", "upper", "sd_field")
-BASELINE = "nearest value"
 EFFECTS = {"view_zenith": VIEW_ZENITH_BIAS}
 
 _FIRST_BAND_KM, _FEWEST_IN_A_BAND = 8.0, 100
@@ -42,11 +42,10 @@ def compare(
     truth, clouded = scene.truth(lon, lat), scene.is_clouded(lon, lat)
     unseen = truth + np.random.default_rng(0).normal(0, NOISE_SD, len(truth))
 
-    seen = {name: np.asarray(column) for name, column in obs.columns.items()}
-    km, nearest = NearestPoint(seen["lon"], seen["lat"]).query(lon, lat)
     # The baseline is spared the view-zenith bias, which the models have to estimate.
-    zenith = view_zenith(*(seen[name][nearest] for name in ("lon", "lat", "satellite_lon")))
-    guess = seen["value"][nearest] + VIEW_ZENITH_BIAS * (best_zenith(lon, lat) - zenith)
+    zenith = view_zenith(*(obs.columns[name] for name in ("lon", "lat", "satellite_lon")))
+    km, level = obs.footprint.nearest(obs.columns["value"] - VIEW_ZENITH_BIAS * zenith)(lon, lat)
+    guess = level + VIEW_ZENITH_BIAS * best_zenith(lon, lat)
 
     def picture(values: np.ndarray) -> Raster:
         raster = view.raster()
@@ -71,7 +70,7 @@ def compare(
         by_distance = [
             band
             | table[members].mean().to_dict()
-            | {"baselines": {BASELINE: baseline[members].mean().to_dict()}}
+            | {"baselines": {NEAREST: baseline[members].mean().to_dict()}}
             for band, members in bands
         ]
         models[name] = {"scores": table.mean().to_dict(), "by_distance": by_distance}
@@ -80,7 +79,7 @@ def compare(
         "clouded_cells": int(clouded.sum()),
         "noise_sd": NOISE_SD,
         "models": models,
-        "baselines": {BASELINE: baseline.mean().to_dict()},
+        "baselines": {NEAREST: baseline.mean().to_dict()},
     }
     hidden = picture(np.where(clouded, truth, np.nan))
     return Comparison(picture(truth), hidden, errors, picture(guess - truth), scores)

@@ -6,6 +6,7 @@ from matplotlib.text import Text
 
 from msss.cli import figures
 from tests.cli.runs import TREE, field, run, stations
+from tests.command import in_process
 
 
 @pytest.fixture
@@ -19,6 +20,12 @@ def drawn(monkeypatch):
 
     monkeypatch.setattr(figures, "write_figures", note)
     return texts
+
+
+@pytest.fixture
+def msss(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    return in_process(monkeypatch, capsys)
 
 
 def words(folder):
@@ -55,3 +62,22 @@ def test_each_figure_can_also_be_a_pdf(tmp_path):
     stems = [{name[:-4] for name in files if name.endswith(end)} for end in (".png", ".pdf")]
     assert stems[0] == stems[1] >= {"overview", "trace"}
     assert b"/Type3" not in (tmp_path / "out" / "overview.pdf").read_bytes()
+
+
+def test_fill_draws_its_result_and_plot_draws_it_again(msss, tmp_path):
+    field([1, 2]).to_netcdf("in.nc")
+    status, out, _ = msss("fill", "in.nc", "-o", "a.nc", "--plot", "a.svg", "--plot-at", "8,47")
+    assert (status, out.splitlines()[-1]) == (0, "Wrote a.svg")
+    assert "observed at 0 of 2 times" in (tmp_path / "a.svg").read_text(encoding="utf-8")
+    assert msss("plot", "a.nc", "-o", "b.svg", "--time", "-1")[0] == 0
+    assert "1 of 2 dates" in (tmp_path / "b.svg").read_text(encoding="utf-8")
+
+
+def test_a_bad_figure_is_refused_before_the_fit_or_else_spares_the_result(msss, tmp_path):
+    field().to_netcdf("in.nc")
+    for options in (["--plot", "a.txt"], ["--plot", "in.nc/a.png"], ["--plot-at", "8,47"]):
+        assert msss("fill", "in.nc", "-o", "a.nc", *options)[0] == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["in.nc"]
+    status, _, err = msss("fill", "in.nc", "-o", "a.nc", "--plot", "a.png", "--plot-at", "8,47")
+    assert status == 1 and "only one time" in err
+    assert {path.name for path in tmp_path.iterdir()} == {"in.nc", "a.nc"}
