@@ -113,7 +113,15 @@ class _Cache(FunctionCache):
 
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher.py_func)
-        self._dispatcher = dispatcher
+        self._dispatcher, load_index = dispatcher, self._cache_file._load_index
+
+        def load_index_unless_stale() -> dict:
+            # An index left by another release may name classes that are gone.
+            with suppress(AttributeError, ImportError):
+                return load_index()
+            return {}
+
+        self._cache_file._load_index = load_index_unless_stale
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple:
         package = self._dispatcher.py_func.__module__.partition(".")[0]
