@@ -1,9 +1,10 @@
-"""Measure how time and memory grow with the data, and fall with a second worker.
+"""Measure the largest fits, joint draws, and the published model on a second worker.
 
-    python scripts/benchmark_scaling.py [--only trees default workers]
+    python scripts/benchmark_scaling.py [--only trees default draws workers]
 
 All data is synthetic: a field with smooth and rough parts under unit noise, made chunk by chunk.
-Each measurement runs in a new process, after a small warm-up fit.
+Each measurement runs in a new process, after a small warm-up fit. benchmark_speed.py has the
+default model's everyday jobs.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from measure import in_new_process, print_table, timed
 
 from msss import MSSS
 
-CHUNK = 500_000
+CHUNK, DRAWS = 500_000, 200
 
 
 def chunk_of(start: int, stop: int, n: int) -> np.ndarray:
@@ -45,7 +46,28 @@ def fit_and_predict(kind: str, n: int) -> MSSS:
     return model
 
 
+def in_memory(n: int) -> tuple[np.ndarray, np.ndarray]:
+    X, y = np.empty((n, 2)), np.empty(n)
+    for start in range(0, n, CHUNK):
+        table = chunk_of(start, min(start + CHUNK, n), n)
+        X[start : start + CHUNK], y[start : start + CHUNK] = table[:, :2], table[:, 2]
+    return X, y
+
+
+def measure_draws(n: int) -> dict[str, float]:
+    """Time joint draws at every second point, asked for in 16 strips with one seed."""
+    X, y = in_memory(n)
+    model = MSSS(random_state=0).fit(X, y)
+    strips = np.array_split(X[::2], 16)
+    return {"seconds": timed(lambda: [model.sample(own, DRAWS, 0).mean() for own in strips])[0]}
+
+
 def measure_one(kind: str, n: int, workers: int) -> dict[str, float]:
+    if kind == "draws":
+        return measure_draws(n)
+    if kind == "arrays":
+        fit_and_predict("shrink", 20_000)
+        return {"seconds": timed(partial(MSSS(random_state=0).fit, *in_memory(n)))[0]}
     with ExitStack() as stack:
         if workers:
             from distributed import Client
@@ -68,22 +90,22 @@ def tree_rows() -> Iterator[list]:
         yield [f"{n:,}", round(result["seconds"], 1), result["GB"], result["knots"]]
 
 
-def default_rows() -> Iterator[list]:
-    for n in (300_000, 3_000_000):
-        result = measured("shrink", n)
-        yield [f"{n:,}", round(result["seconds"], 1), result["GB"]]
+def default_rows(kind: str, n: int) -> Iterator[list]:
+    result = measured(kind, n)
+    yield [f"{n:,}", round(result["seconds"], 1), result["GB"]]
 
 
 def worker_rows() -> Iterator[list]:
-    for kind, n in (("zero", 10_000_000), ("shrink", 600_000)):
-        one, two = (measured(kind, n, workers)["seconds"] for workers in (1, 2))
-        yield [kind, f"{n:,}", round(one, 1), round(two, 1), round(one / two, 2)]
+    n = 10_000_000
+    one, two = (measured("zero", n, workers)["seconds"] for workers in (1, 2))
+    yield [f"{n:,}", round(one, 1), round(two, 1), round(one / two, 2)]
 
 
 TABLES = {
     "trees": (["Points", "Seconds", "Peak GB", "Knots"], tree_rows),
-    "default": (["Points", "Seconds", "Peak GB"], default_rows),
-    "workers": (["Model", "Points", "One worker, s", "Two workers, s", "Speed-up"], worker_rows),
+    "default": (["Points", "Seconds", "Peak GB"], partial(default_rows, "arrays", 20_000_000)),
+    "draws": (["Points", "Seconds", "Peak GB"], partial(default_rows, "draws", 660_000)),
+    "workers": (["Points", "One worker, s", "Two workers, s", "Speed-up"], worker_rows),
 }
 
 if __name__ == "__main__":

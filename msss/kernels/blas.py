@@ -1,8 +1,8 @@
-"""SciPy's BLAS and LAPACK, callable from compiled kernels on parts of arrays.
+"""SciPy's BLAS, callable from compiled kernels on parts of arrays.
 
 Each routine takes one tuple of its Fortran arguments. An array stands for its first element's
-address. Our matrices are row-major, so Fortran sees their transposes: our upper triangle is its
-LOWER one. Routines are linked by name because numba cannot cache a kernel that holds a pointer.
+address. Our matrices are row-major, so Fortran sees their transposes. Routines are linked by
+name because numba cannot cache a kernel that holds a pointer.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-LOWER, LEFT, RIGHT, PLAIN, TRANSPOSED = (ord(flag) for flag in "LLRNT")
+PLAIN, TRANSPOSED = ord("N"), ord("T")
 
 
 def require_32_bit_integers(dasum_address: int) -> None:
@@ -28,9 +28,9 @@ def require_32_bit_integers(dasum_address: int) -> None:
         )
 
 
-def _link(library: str, name: str) -> Any:
+def _link(name: str) -> Any:
     symbol = f"msss_{name}"
-    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+    binding.add_symbol(symbol, get_cython_function_address("scipy.linalg.cython_blas", name))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = ir.IntType(8).as_pointer()
@@ -52,11 +52,4 @@ def _link(library: str, name: str) -> Any:
 
 
 require_32_bit_integers(get_cython_function_address("scipy.linalg.cython_blas", "dasum"))
-dgemm = _link("blas", "dgemm")
-dsymm = _link("blas", "dsymm")
-dsyrk = _link("blas", "dsyrk")
-dtrmm = _link("blas", "dtrmm")
-dtrsm = _link("blas", "dtrsm")
-dpotrf = _link("lapack", "dpotrf")
-dtrtri = _link("lapack", "dtrtri")
-dlauum = _link("lapack", "dlauum")
+dgemm = _link("dgemm")

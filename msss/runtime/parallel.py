@@ -1,12 +1,15 @@
 """Where dask tasks run: on the active cluster if there is one, otherwise on local threads."""
 
+import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import dask
@@ -99,6 +102,50 @@ def map_threads(
         return list(dask.threaded.get(graph, list(graph), num_workers=workers))
 
 
+@cache
+def _pool(size: int) -> ThreadPoolExecutor:
+    """Return threads that outlive a call, and so keep their work arrays."""
+    return ThreadPoolExecutor(size, "msss")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def _alone(job: Callable[[], Result]) -> Result:
+    with serial():
+        return job()
+
+
+def stream(jobs: Iterable[Callable[[], Result]], ahead: int) -> Iterator[Result]:
+    """Yield the results of serial jobs in turn, while local threads run up to `ahead` more."""
+    jobs = iter(jobs)
+    first = list(islice(jobs, 2))
+    if len(first) < 2 or is_serial():
+        yield from (job() for job in chain(first, jobs))
+        return
+    pool = _pool(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
+    waiting: deque[Future] = deque()
+    try:
+        for job in chain(first, jobs):
+            waiting.append(pool.submit(_alone, job))
+            if len(waiting) > ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        wait([future for future in waiting if not future.cancel()])
+
+
+def stream_on_cluster(client: Any, tasks: Iterator[Any], ahead: int) -> Iterator[Any]:
+    """Yield the results of delayed calls in turn. One batch runs while the last is handed over."""
+    running: list[Any] = []
+    while (batch := list(islice(tasks, ahead))) or running:
+        done, running = running, client.compute(batch) if batch else []
+        while done:
+            yield done.pop(0).result()
+
+
 def map_slices(function: Callable[[slice], Result], length: int, step: int) -> list[Result]:
     """Apply `function` to consecutive slices of a range, like `map_threads`."""
     starts = range(0, length, step)
@@ -109,13 +156,8 @@ def meanwhile(job: Callable[[], Result]) -> Callable[[], Result]:
     """Start a serial job on another thread, and return the function that waits for its result."""
     if _scheduler.get() == "synchronous":
         return cache(job)
-
-    def alone() -> Result:
-        with serial():
-            return job()
-
     pool = ThreadPoolExecutor(1)
-    result = pool.submit(alone).result
+    result = pool.submit(_alone, job).result
     pool.shutdown(wait=False)
     return result
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -19,7 +19,7 @@ Job = tuple[Callable[..., Any], Sequence[int]]
 
 _FEWEST_LEAVES, _MOST_LEAVES, _PATCHES = 32, 256, 24
 # Results are held for this many jobs a worker, which bounds their memory.
-_JOBS_A_WORKER = 24
+_JOBS_A_WORKER = 8
 
 
 def leaves_of(levels: Levels, points: Points) -> np.ndarray:
@@ -88,13 +88,16 @@ class Patches:
         if self._client not in (None, parallel.active_client()):
             self._client = parallel.active_client()
             self._settle()
-        while batch := list(islice(jobs, _JOBS_A_WORKER * parallel.n_workers())):
-            calls = [(job, *(self._points[patch] for patch in own)) for job, own in batch]
-            if self._client:
-                yield from parallel.compute(*(_task(*call) for call in calls))
-            else:
-                yield from parallel.map_threads(lambda call: _call(*call), calls)
-            progress.step(stage, total, len(batch))
+        calls = ((job, *(self._points[patch] for patch in own)) for job, own in jobs)
+        ahead = _JOBS_A_WORKER * parallel.n_workers()
+        if self._client:
+            tasks = (_task(*call) for call in calls)
+            results = parallel.stream_on_cluster(self._client, tasks, ahead)
+        else:
+            results = parallel.stream((partial(*call) for call in calls), ahead)
+        for result in results:
+            progress.step(stage, total)
+            yield result
 
     def each(self, function: Callable[[Points], Any], stage: str) -> Iterator[Any]:
         """Yield what a function makes of each patch's points."""

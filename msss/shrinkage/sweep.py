@@ -1,8 +1,7 @@
 """One exact solve, of some leaves' points and of messages that stand for other data."""
 
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,37 +15,14 @@ from msss.shrinkage.layout import Levels, Square, run_edges
 from msss.shrinkage.mosaic import Mosaic
 from msss.shrinkage.normals import Draws
 from msss.shrinkage.unknown import add_unknown
+from msss.shrinkage.workspace import NO_FACTORS, workspace
 
 MEAN = Draws.of(0, 0)
-_NO_FACTORS = fronts.Factors(np.zeros(0), np.zeros(0, np.float32))
 # What a message weighs against a leaf when squares are halved.
 _MESSAGE_WEIGHT = 0.25
 # A place's variance is what is left when large covariances cancel. If none is over this many times
 # the least noise variance, single precision gives the sd to about one part in a thousand.
 _SINGLE_RANGE = 2e3
-
-
-class _Space(threading.local):
-    """A thread's work arrays, kept because fresh pages cost a fifth of a sweep.
-
-    `holds` is the plan whose `factors` they hold.
-    """
-
-    def __init__(self) -> None:
-        self.holds: fronts.Plan | None = None
-        self.factors = _NO_FACTORS
-        self._arrays: dict[str, np.ndarray] = {}
-
-    def take(self, name: str, length: int, dtype: type = np.float64) -> np.ndarray:
-        """Return an array of at least some length, which starts on a cache line."""
-        size, held = length * np.dtype(dtype).itemsize, self._arrays.get(name)
-        if held is None or len(held) < size:
-            held = np.zeros(size * 5 // 256 * 64 + 192, np.uint8)
-            held = self._arrays[name] = held[-held.ctypes.data % 64 :][: len(held) - 64]
-        return held.view(dtype)
-
-
-_space = _Space()
 
 
 class Variances(NamedTuple):
@@ -112,8 +88,7 @@ class Leaves:
         return cls(np.zeros((4 + n_fixed, 0)), squares, spans, np.zeros((0, 4)))
 
     def __getitem__(self, which: slice | np.ndarray) -> "Leaves":
-        parts = {name: getattr(self, name)[which] for name in ("squares", "spans", "boxes")}
-        return replace(self, **parts)
+        return Leaves(self.table, self.squares[which], self.spans[which], self.boxes[which])
 
 
 class Message(NamedTuple):
@@ -180,13 +155,19 @@ class Sweep:
         centres, spans, self._boxes, matrices = leaves.squares, leaves.spans, leaves.boxes, table[2]
         unit = 0 if n_leaves else min(each.square[0] for each in messages)
         if messages:
-            ranks, squares = np.hsplit(np.array([each.square for each in messages]), [1])
-            sizes = np.array([(len(each.keys), len(each.matrix)) for each in messages])
-            starts = np.cumsum(sizes, axis=0) - sizes + [len(keys), 0]
-            more = np.column_stack([starts[:, 0], starts[:, 0] + sizes[:, 0], starts[:, 1]])
-            spans, counts = np.vstack([spans, more]), np.append(counts, sizes[:, 0])
-            centres = np.vstack([centres, (2 * squares + 1) << ranks >> unit + 1])
-            self._boxes = np.vstack([leaves.boxes, [each.box for each in messages]])
+            # Plain Python, since most sweeps with messages have only a few.
+            rows, start, offset = [], len(keys), 0
+            for (rank, column, row), _, own, matrix in messages:
+                centre = 2 * column + 1 << rank >> unit + 1, 2 * row + 1 << rank >> unit + 1
+                rows.append((*centre, start, start + len(own), offset, len(own)))
+                start, offset = start + len(own), offset + len(matrix)
+            more = np.array(rows)
+            centres = np.concatenate([centres, more[:, :2]])
+            spans, counts = (
+                np.concatenate([spans, more[:, 2:5]]),
+                np.concatenate([counts, more[:, 5]]),
+            )
+            self._boxes = np.concatenate([leaves.boxes, [each.box for each in messages]])
             keys = np.concatenate([keys, *(each.keys for each in messages)])
             matrices = np.concatenate([each.matrix for each in messages])
         weights, centres = np.ones(len(spans)), np.ascontiguousarray(centres.T)
@@ -195,16 +176,17 @@ class Sweep:
         self._cuts = cuts = dissection.cut(centres, weights, centres.argsort(kind="stable"), side)
 
         knots, keys, self._known, discs = dissection.number_knots(keys, *shape)
-        tips = np.argsort(cuts.square)[len(spans) - 1 :]
+        tips = cuts.square.argsort()[len(spans) - 1 :]
         pairs = np.array([knots, tips.repeat(counts)])
         if asked is not None:
             pairs = np.hstack([pairs, dissection.covering_tips(cuts, discs, asked)])
-        self.keys = np.concatenate([keys, -1 - np.arange(levels.n_fixed)])
+        self.keys = np.concatenate([keys, np.arange(-1, -1 - levels.n_fixed, -1)])
         self.prior = np.concatenate([variances.knots.at(keys), variances.fixed])
         stays = self.keys < (-levels.n_fixed if kept is None else kept << 2 * INDEX_BITS)
         starts, n_own, *lists = dissection.list_fronts(cuts, pairs, stays, levels.n_fixed)
         nodes = np.empty((len(n_own), fronts.KEPT + 1), np.int64)
-        nodes.T[:4], nodes.T[5:7] = (*cuts[:3], starts[:-1]), (n_own, np.diff(starts))
+        nodes.T[: fronts.FIRST + 1] = *cuts[:3], starts[:-1]
+        nodes[:, fronts.OWN], nodes[:, fronts.SIZE] = n_own, starts[1:] - starts[:-1]
         self._plan = fronts.Plan(nodes, *lists)
         self._needs = fronts.allot(nodes, draws.size, np.zeros(2 * len(nodes) + 2, np.int64))
         self._discs, self._runs_across = discs, 2 / side
@@ -215,10 +197,10 @@ class Sweep:
 
     def message(self, square: Square) -> Message:
         """Return what is left on the `kept` variables."""
-        self._climb(_NO_FACTORS)
+        self._climb(NO_FACTORS)
         idle, own, size = self._plan.nodes[0, fronts.IDLE : fronts.SIZE + 1].tolist()
         matrix = np.empty((size - own) * (size - own + 1 + 2 * self._draws.size) // 2)
-        fronts.pack(_space.take("fronts", 0), self._plan.nodes, self._draws.size, matrix)
+        fronts.pack(workspace.take("fronts", 0), self._plan.nodes, self._draws.size, matrix)
         box = np.concatenate([self._boxes[:, :2].min(axis=0), self._boxes[:, 2:].max(axis=0)])
         members = self._plan.members[own - idle : size - idle - self._levels.n_fixed]
         return Message(square, box, self.keys[members], matrix)
@@ -241,7 +223,8 @@ class Sweep:
             prior, shapes = (mosaic.chunks, mosaic.values, mosaic.elsewhere), lattice.shapes
             shape = shapes[: levels.count], lattice.reach, float(lattice.width), lattice.profile
             target = found[1].reshape(-1, 1) if with_variance else found
-            add_unknown(places, self._known, prior, *shape, self._draws, target)
+            room = np.empty(len(lattice.stencil[0]) * (self._draws.size + 3))
+            add_unknown(places, self._known, prior, *shape, self._draws, room, target)
         found = found.T if with_variance else found
         out = np.empty(found.shape)
         out[order] = found
@@ -258,7 +241,7 @@ class Sweep:
         plan, factors, basis = self._plan, self._factors(), self._basis()
         order, edges = dissection.group(dissection.tips_at(self._cuts, places), len(plan.nodes))
         wanted = edges[1:] - edges[:-1] + (of_variables is not None)
-        solution = _space.take("solution", len(self.keys) * (m + 3))
+        solution = workspace.take("solution", len(self.keys) * (m + 3))
         descent.solve(factors, plan, wanted, m, basis.room, solution)
         asked = (
             plan,
@@ -271,10 +254,13 @@ class Sweep:
         found, out = np.empty((2, *((2, n) if with_variance else (n, m))))
         if with_variance:
             length, most = self._needs[0], self._needs[3]
-            double, single = _space.take("fronts", length), _NO_FACTORS.single
+            double, single = workspace.take("fronts", length), NO_FACTORS.single
             if len(factors.single):
-                double, single = _space.take("front", most * (most + 24)), double.view(np.float32)
-            spare, variances = _space.take("moves", 2 * most, np.int64), np.empty(len(self.keys))
+                double, single = (
+                    workspace.take("front", most * (most + 24)),
+                    double.view(np.float32),
+                )
+            spare, variances = workspace.take("moves", 2 * most, np.int64), np.empty(len(self.keys))
             work = fronts.Factors(double, single)
             descent.moments_at(*asked, work, factors, wanted, spare, variances, found)
             if of_variables is not None:
@@ -286,31 +272,32 @@ class Sweep:
 
     def _basis(self) -> Basis:
         _, _, to_eliminate, most = self._needs
-        room = _space.take("room", max(to_eliminate, Basis.room_for(most, self._draws.size)))
-        chosen = _space.take("chosen", most + len(self.keys) + 12, np.int64)
+        room = workspace.take("room", max(to_eliminate, Basis.room_for(most, self._draws.size)))
+        chosen = workspace.take("chosen", most + len(self.keys) + 12, np.int64)
         return Basis(self._discs, self._levels.lattice.profile, self._runs_across, room, chosen)
 
     def _factors(self) -> fronts.Factors:
         """Return this sweep's factors, which the thread keeps until it makes another's."""
-        if _space.holds is not self._plan:
-            _space.holds = None
+        if workspace.holds is not self._plan:
+            workspace.holds = None
             length, single = self._needs[1], self._may_be_single
             if single:
                 largest = _SINGLE_RANGE / self._inputs.roots.max() ** 2
                 single = self.prior[: -self._levels.n_fixed].max() < largest
             if single:
-                factors = _NO_FACTORS._replace(single=_space.take("factors", length, np.float32))
+                room = workspace.take("factors", length // 2)
+                factors = NO_FACTORS._replace(single=room.view(np.float32))
                 # A small pivot betrays fixed columns that the data can hardly tell apart.
                 single = self._climb(factors) * largest > 1
             if not single:
-                factors = _NO_FACTORS._replace(double=_space.take("factors", length))
+                factors = NO_FACTORS._replace(double=workspace.take("factors", length))
                 self._climb(factors)
-            _space.factors = factors
-            _space.holds = self._plan
-        return _space.factors
+            workspace.factors = factors
+            workspace.holds = self._plan
+        return workspace.factors
 
     def _climb(self, factors: fronts.Factors) -> float:
-        work, data = _space.take("fronts", self._needs[0]), (self._inputs, self._basis())
+        work, data = workspace.take("fronts", self._needs[0]), (self._inputs, self._basis())
         least = fronts.climb(work, factors, self._plan, *data, self.keys, self.prior, self._draws)
         if not least:
             raise InputError(
