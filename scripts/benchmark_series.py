@@ -4,7 +4,7 @@
                                        [--data NAME ...] [--methods NAME ...]
 
 gaps scores each set's own hidden values, dates hides every seventh date whole, and draws checks
-daily minima and probabilities from joint draws. Each method runs in a new process, after a small
+daily minima from joint draws, and probabilities. Each method runs in a new process, after a small
 warm-up. pyDINEOF comes with the `benchmark` extra. The cubes of scaling are synthetic.
 """
 
@@ -105,7 +105,7 @@ def time_backgrounds(dates: int, side: int) -> list:
     return [timed(lambda: run(cube, side))[0], time.process_time() - cpu]
 
 
-def check_draws(count: int = 200, pixels: int = 1500) -> Iterator[list]:
+def check_draws(count: int = 200, pixels: int = 3000) -> Iterator[list]:
     """Yield how often the interval of a day's minimum holds it, and the worst miscalibration."""
     truth, hidden = load("goes_pampas", "gaps")
     given, rng = truth.where(~hidden), np.random.default_rng(0)
@@ -125,8 +125,13 @@ def check_draws(count: int = 200, pixels: int = 1500) -> Iterator[list]:
         held += [*((low <= true) & (true <= high))[low < high]]
     yield ["Coverage of the daily minimum, where it is in doubt", float(np.mean(held)), len(held)]
     limits = np.quantile(values[gaps], np.linspace(0.05, 0.95, 19))
-    chance = np.array([(draws[gaps] < limit).mean(1) for limit in limits])
-    happened, tenth = values[gaps] < limits[:, None], (10 * chance).astype(int)
+    chances, outcomes = [], []
+    for date in np.flatnonzero(gaps.any(0)):
+        new = mapper.predict_distribution(places[gaps[:, date]], time=int(date))
+        chances.append([new.cdf(limit) for limit in limits])
+        outcomes.append(values[gaps[:, date], date] < limits[:, None])
+    chance, happened = np.hstack(chances), np.hstack(outcomes)
+    tenth = (10 * chance).astype(int).clip(max=9)
     misses = [abs((chance - happened)[tenth == own].mean()) for own in np.unique(tenth)]
     yield ["Worst miscalibration of a tenth of the probabilities", float(max(misses)), chance.size]
 

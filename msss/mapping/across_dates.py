@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from sklearn.base import clone
 
 from msss.errors import InputError
 from msss.io.dates import Date, natural_bounds
@@ -16,7 +17,7 @@ from msss.io.timeline import Timeline
 from msss.mapping import series_draws
 from msss.mapping.borrowed import BorrowedSurface
 from msss.mapping.design import Columns, Design
-from msss.mapping.ground import Ground, with_bounds
+from msss.mapping.ground import Ground
 from msss.mapping.readings import Reading
 from msss.mapping.shelf import Shelf, settled
 from msss.mapping.surface import Surface
@@ -246,7 +247,10 @@ class AcrossDates:
         is_gridded = all(scene.locator.is_gridded for scene in clearest.scenes)
         with progress.silent():
             return Ground.of(
-                [*seen.values()], with_bounds(self.model, bounds), self.design, is_gridded
+                [*seen.values()],
+                clone(self.model).set_params(bounds=bounds),
+                self.design,
+                is_gridded,
             )
 
     def _note(self, date: Date, record: Record, key: str, window: str) -> None:

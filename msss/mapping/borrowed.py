@@ -108,10 +108,11 @@ class BorrowedSurface:
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
         """Return the distribution of a new observation, of precision `weights`, at each place."""
         ground = self.ground
-        mean, variance, noise = self.latent(at)[0]
+        (mean, variance, noise), parts = self.latent(at)
+        freedom = min([self.freedom, *(part.predictive.freedom for part in parts)])
         if weights is not None and ground.weight:
             noise = noise * ground.weight / (weights * ground.scale.slope(mean) ** 2)
-        return Predictive(ground.scale, mean, variance, noise)
+        return Predictive(ground.scale, mean, variance, noise, freedom)
 
     def latent(self, at: Columns) -> tuple[Latent, list[Part]]:
         """Return the distribution at some places, and the fits that gave it."""

@@ -1,14 +1,13 @@
 """What the dates of a window share: their sites, their level and the covariates' usual effect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from msss.mapping.design import Design
-from msss.mapping.readings import Reading, common_slopes
+from msss.mapping.readings import Reading, common_scale, common_slopes
 from msss.mapping.shared_places import SharedPlaces
 from msss.model.estimator import MSSS
 from msss.model.scale import Scale
@@ -37,6 +36,7 @@ class Ground:
     places: SharedPlaces
     model: MSSS
     design: Design
+    scale: Scale
     centre: float
     slopes: np.ndarray
     slope_sds: np.ndarray
@@ -48,7 +48,7 @@ class Ground:
         cls, readings: Sequence[Reading], model: MSSS, design: Design, is_gridded: bool
     ) -> "Ground":
         """Return the ground of some dates, each with observations. `model` has their bounds."""
-        scale = Scale.of(model.target_transform, model.bounds)
+        scale = common_scale(readings, model)
         places = SharedPlaces.of([own.places for own in readings], is_gridded, readings[0].on_earth)
         slopes, sds = common_slopes(readings, model, scale, design.names)
         sums = np.zeros((1 + len(slopes), len(places)))
@@ -59,12 +59,9 @@ class Ground:
         values, weights = fullest.on_scale(scale)
         centre = float(np.median(values - slopes @ fullest.covariates))
         weight = float(np.median(weights)) if fullest.is_weighted else None
-        return cls(places, model, design, centre, slopes, sds, sums[1:] / sums[0].clip(1), weight)
-
-    @cached_property
-    def scale(self) -> Scale:
-        """The transform and bounds."""
-        return Scale.of(self.model.target_transform, self.model.bounds)
+        return cls(
+            places, model, design, scale, centre, slopes, sds, sums[1:] / sums[0].clip(1), weight
+        )
 
     def anomalies(self, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
         """Return a date's values as they are compared, and their weights; a usual one is 1."""
@@ -92,19 +89,14 @@ class Ground:
 
     def to_record(self) -> Record:
         """Return all but the model and design as plain values."""
-        bounds = self.model.bounds and [*self.model.bounds]
+        scale = asdict(self.scale) | {"censored": [*self.scale.censored]}
         arrays = {"slopes": self.slopes, "slope_sds": self.slope_sds, "usual": self.usual}
-        numbers = {"centre": self.centre, "weight": self.weight, "bounds": bounds}
+        numbers = {"centre": self.centre, "weight": self.weight, "scale": scale}
         return arrays | numbers | {"places": self.places.to_record()}
 
     @classmethod
     def from_record(cls, record: Record, model: MSSS, design: Design) -> "Ground":
         """Return the ground of `to_record`."""
-        model = with_bounds(model, record["bounds"] and tuple(record["bounds"]))
+        scale = Scale(**record["scale"] | {"censored": tuple(record["scale"]["censored"])})
         parts = (record[name] for name in ("centre", "slopes", "slope_sds", "usual", "weight"))
-        return cls(SharedPlaces.from_record(record["places"]), model, design, *parts)
-
-
-def with_bounds(model: MSSS, bounds: Any) -> MSSS:
-    """Return an unfitted model like this one, with other bounds."""
-    return MSSS(**model.get_params(deep=False) | {"bounds": bounds})
+        return cls(SharedPlaces.from_record(record["places"]), model, design, scale, *parts)

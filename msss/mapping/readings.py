@@ -11,8 +11,10 @@ from msss.io.dates import Date, Observations
 from msss.io.scene import Tally
 from msss.mapping.design import Columns, Design
 from msss.mapping.surface import Surface
+from msss.model.arguments import Settings
 from msss.model.estimator import MSSS
 from msss.model.scale import Scale
+from msss.model.survey import suited_scale
 from msss.model.training import on_model_scale
 from msss.runtime.chunks import Chunks
 from msss.runtime.parallel import compute
@@ -23,6 +25,7 @@ from msss.temporal.windows import WINDOW
 LEAST_FITTED = 12
 # The covariates' slopes come from the clearest dates, until these are this many or hold this much.
 _SLOPE_DATES, _SLOPE_POINTS = 6, 100_000
+_SAMPLED = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +87,7 @@ class Reading:
         if self.is_weighted:
             at["error"] = self.table[3] ** -0.5
         obs = Observations(at, Tally(len(self)), on_earth=self.on_earth)
-        plain = clone(model).set_params(target_transform=None, bounds=None, max_iter=0)
+        plain = clone(model).set_params(target_transform=None, bounds=(None, None), max_iter=0)
         design = Design([str(number) for number in _independent(self.covariates)])
         return Surface.fit(plain, obs, design, like)
 
@@ -112,6 +115,16 @@ def effects_of(surface: Surface, count: int) -> tuple[np.ndarray, np.ndarray]:
     for number, effect in effects.items():
         mean[int(number)], sd[int(number)] = effect["mean"], effect["sd"]
     return mean, sd
+
+
+def common_scale(readings: Sequence[Reading], model: MSSS) -> Scale:
+    """Return the transform and bounds of some dates, with any bounds that their values show."""
+    settings, tables = Settings.of(model.get_params(deep=False)), [r.table[2:4] for r in readings]
+    step = sum(map(len, readings)) // _SAMPLED + 1
+    sample = np.concatenate([table[0, ::step] for table in tables])
+    scale = suited_scale(settings.scale, settings.finds_bounds, Chunks(tables), sample)
+    # Dates are compared at face value, so no latent field runs on past a bound.
+    return replace(scale, censored=(False, False))
 
 
 def common_slopes(

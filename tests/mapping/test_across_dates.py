@@ -118,6 +118,14 @@ def test_errors_a_transform_and_bounds_hold_across_dates():
     assert errors[0] < 0.8 * errors[1]
 
 
+def test_a_series_that_piles_up_on_zero_stays_above_it():
+    rng = np.random.default_rng(6)
+    snow = weather(rng, 5).clip(0)
+    result = msss.fill(as_cube(np.where(clouds(rng, snow.shape), np.nan, snow)), random_state=0)
+    assert result.lower.min() == result["mean"].min() == 0
+    assert rms(result["mean"].values - snow) < 0.3
+
+
 def table(rng, lon, lat, field, **more):
     frames = [
         pd.DataFrame({"lon": x, "lat": y, "date": f"2020-06-{day + 1:02}", **more}).assign(
