@@ -30,7 +30,8 @@ def blended(count: int, placed: Sequence[Placed], parts: Sequence[Predictive]) -
         name: weighted_sum(count, placed, [getattr(part, name) for part in parts])
         for name in _BLENDED
     }
-    return replace(parts[0], **sums)
+    # The tails are those of the chart with the most data, which holds most of the places.
+    return replace(parts[0], **sums, freedom=max(part.freedom for part in parts))
 
 
 def restore_spread(

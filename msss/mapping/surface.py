@@ -55,18 +55,21 @@ class Surface:
         if like and not like.extent.suits(lon, lat):
             like = None
         projection = (like.extent if like else obs.footprint).projection
-        sheets = []
-        for number, chart in enumerate(charts_for(projection)):
-            similar = like.sheets[number].model if like else None
-            if isinstance(chart, Plane):
-                chunks, width = Chunks.of(*obs.columns.values()), 2 + len(design.names)
-                X = chunks.array(partial(_named, chart, design, [*obs.columns]), float, width)
-                y, names = obs.columns["value"], design.names
-                model.fit(X, y, obs.weights, covariate_names=names, like=similar)
-                return cls.of_plane(model, _extent(projection, Chunks.of(X[:, 0], X[:, 1])), design)
-            with progress.under(_STAGES[number]):
-                sheets.append(Sheet.fit(chart, model, obs, design, like=similar))
-        return cls(sheets, _extent(projection, Chunks.of(*obs.footprint.plane())), design)
+        charts, y = charts_for(projection), obs.columns["value"]
+        similar = [sheet.model for sheet in like.sheets] if like else [None] * len(charts)
+        chunks, width = Chunks.of(*obs.columns.values()), 2 + len(design.names)
+        X = chunks.array(partial(_named, Plane(projection), design, [*obs.columns]), float, width)
+        extent = _extent(projection, Chunks.of(X[:, 0], X[:, 1]))
+        if len(charts) == 1:
+            model.fit(X, y, obs.weights, covariate_names=design.names, like=similar[0])
+            return cls.of_plane(model, extent, design)
+        scale, sheets = model.scale_for(X, y, obs.weights), []
+        del X
+        for stage, chart, other in zip(_STAGES, charts, similar, strict=True):
+            assert not isinstance(chart, Plane)
+            with progress.under(stage):
+                sheets.append(Sheet.fit(chart, model, obs, design, like=other, scale=scale))
+        return cls(sheets, extent, design)
 
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
         """Return the distribution of a new observation, of precision `weights`, at each place."""

@@ -17,6 +17,7 @@ from msss.kernels.lattice import split_keys
 from msss.model import fitting
 from msss.model.arguments import Settings
 from msss.model.predictive import Predictive
+from msss.model.scale import Scale
 from msss.model.training import as_tables
 from msss.runtime import parallel, seeds
 from msss.runtime.chunks import is_dask
@@ -162,6 +163,7 @@ class MSSS(Regressor, BaseEstimator):
         *,
         covariate_names: Sequence[str] | None = None,
         like: "MSSS | None" = None,
+        scale: Scale | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> "MSSS":
         """Fit the model.
@@ -179,6 +181,8 @@ class MSSS(Regressor, BaseEstimator):
         like : MSSS, optional
             A default model fitted to a similar field in the same coordinates, such as another
             date. Its cell size, anisotropy and variances start this fit, and no tree is searched.
+        scale : Scale, optional
+            The `scale_for` a data set of which this is a part, so that the parts' fits agree on it.
         progress : callable, optional
             Called with the name of the current stage after each step. By default a long fit shows
             a bar on a terminal or in a notebook.
@@ -200,12 +204,19 @@ class MSSS(Regressor, BaseEstimator):
         data = as_tables(X, y, sample_weight), sample_weight is not None
         rng = seeds.generator(seed)
         with parallel.one_blas_thread(), shown(progress):
-            fit = fitting.fit(*data, settings, n_dims, names, rng, like._fit if like else None)
+            fit = fitting.fit(
+                *data, settings, n_dims, names, rng, like._fit if like else None, scale
+            )
         self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
         if self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:
             message = f"The tree search stopped at its limit of {MAX_KNOTS:,} knots."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
+
+    def scale_for(self, X: Any, y: Any, sample_weight: Any = None) -> Scale:
+        """Return the transform and bounds that a fit to these arrays would settle on."""
+        settings, n_dims = Settings.of(self.get_params(deep=False)), min(X.shape[1], 2)
+        return fitting.scale_of(as_tables(X, y, sample_weight), settings, self.n_dims or n_dims)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean and, with `return_std`, the sd of a new observation, in units of y."""

@@ -11,10 +11,11 @@ from msss.kernels.lattice import MAX_LEVELS, Lattice
 from msss.model import shrinking
 from msss.model.arguments import Settings
 from msss.model.scale import Scale
-from msss.model.survey import Survey
+from msss.model.survey import Survey, suited_scale
 from msss.model.training import Baseline, Summary, on_model_scale, with_weight
 from msss.runtime.chunks import Chunks
 from msss.shrinkage.calibration import CalibratedField
+from msss.shrinkage.geometry import neighbourhoods
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree
 
@@ -78,6 +79,17 @@ def _outlying_in(
     return table.shape[1], used[is_outlier(own)]
 
 
+def scale_of(rows: Chunks, settings: Settings, n_dims: int) -> Scale:
+    """Return the scale that `fit` would take for the chunks of `training.as_tables`."""
+    if not settings.shrink:
+        return settings.scale
+    tables = shrinking.in_pieces(rows).map(with_weight)
+    n, sample = neighbourhoods(tables, n_dims)
+    if not n:
+        return settings.scale
+    return suited_scale(settings.scale, settings.finds_bounds, tables, sample[-2])
+
+
 def fit(
     rows: Chunks,
     weighted: bool,
@@ -86,13 +98,14 @@ def fit(
     names: Sequence[str],
     rng: np.random.Generator,
     like: Fit | None = None,
+    shared: Scale | None = None,
 ) -> Fit:
     """Fit a model to the chunks of `training.as_tables`. `names` are the covariates'."""
     rows = shrinking.in_pieces(rows) if settings.shrink else rows
-    scale, none = settings.scale, np.zeros(0, int)
+    scale, none = shared or settings.scale, np.zeros(0, int)
     tables = rows.map(with_weight)
     if settings.shrink:
-        data = Survey.of(tables, n_dims, scale, settings.finds_bounds, weighted)
+        data = Survey.of(tables, n_dims, scale, settings.finds_bounds, weighted, bool(shared))
         tables, scale = data.tamed() if settings.finds_outliers else data.tables, data.scale
     else:
         tables = on_model_scale(tables, scale, weighted)

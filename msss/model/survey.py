@@ -154,13 +154,20 @@ class Survey:
 
     @classmethod
     def of(
-        cls, tables: Chunks, n_dims: int, scale: Scale, find_bounds: bool, weighted: bool
+        cls,
+        tables: Chunks,
+        n_dims: int,
+        scale: Scale,
+        find_bounds: bool,
+        weighted: bool,
+        is_suited: bool = False,
     ) -> "Survey":
-        """Survey the chunks of `training.as_tables`. See `suited_scale` for the arguments."""
+        """Survey the chunks of `training.as_tables`, with `suited_scale` unless it `is_suited`."""
         n, sample = neighbourhoods(tables, n_dims)
         if not n:
             return cls(tables, n, n_dims, sample, scale, (-np.inf, np.inf), False)
-        scale = suited_scale(scale, find_bounds, tables, sample[-2])
+        if not is_suited:
+            scale = suited_scale(scale, find_bounds, tables, sample[-2])
         on_bounds = np.mean((sample[-2] <= scale.low) | (sample[-2] >= scale.high))
         both = [on_model_scale(each, scale, weighted) for each in (tables, Chunks([sample]))]
         tables, (sample,) = both[0], both[1].pieces

@@ -160,6 +160,18 @@ def test_a_tropical_band_with_covariates_weights_and_a_transform(tmp_path):
     assert not hasattr(mapper, "model_")
 
 
+def test_charts_share_a_bound_that_only_some_reach(obs):
+    lat = obs.columns["lat"]
+    sea = np.maximum(obs.columns["value"] + 30 * np.cos(np.radians(lat)), 12)
+    speck = np.abs(lat - 60).argmin()
+    sea[speck] += 100
+    frozen = Observations(obs.columns | {"value": sea}, obs.tally)
+    surface = fit(frozen)
+    assert {sheet.model.bounds_ for sheet in surface.sheets} == {(12, None)}
+    assert surface.predictive(places(0, [-80, 90])).mean == pytest.approx(12, abs=0.2)
+    assert surface.marked(frozen, lambda model: model.outliers_).tolist() == [speck]
+
+
 def test_a_handful_of_stations_and_a_fault_of_the_whole_data():
     few = observed(*scattered(9), flat=np.ones(9))
     assert np.isfinite(fit(few).predictive(places(*scattered(50, 3))).sd).all()
