@@ -15,6 +15,8 @@ from msss.geo.sphere import wrap_longitude
 # Degrees: the latitudes between which the band gives way to a cap, and half the width over which
 # the band's ends overlap. Saved models depend on them.
 _BAND_ENDS, _CAP_WHOLE, _SEAM = 56.0, 72.0, 15.0
+# How far the band sees past its ends. It has seen those places once, and more only slows the fit.
+_BAND_SEES = 30.0
 
 
 class Placed(NamedTuple):
@@ -69,7 +71,7 @@ class Band:
         x = self._both_ways(lon)
         east, north = np.abs(x) - (180 + _SEAM), np.abs(lat, dtype=float)[:, None] - _CAP_WHOLE
         distance = np.maximum(east, north)
-        outside = distance >= 0
+        outside = (distance >= 0) & (distance < _BAND_SEES)
         rows = np.nonzero(outside)[0]
         return Placed(rows, x[outside], np.asarray(lat[rows], float), distance[outside])
 
