@@ -84,7 +84,15 @@ def test_gaps_on_the_seam_and_the_pole_are_filled(globe):
 def test_no_step_or_kink_round_the_globe(globe, line):
     found = globe.predictive(line)
     assert np.abs(np.diff(found.mean, 2)).max() < 2e-4
-    assert np.abs(np.diff(np.log(found.sd_field))).max() < 0.02
+    # The sd follows the noise, which changes from cell to cell within a chart too.
+    assert np.abs(np.diff(np.log(found.sd_field))).max() < 0.05
+
+
+def test_no_step_where_a_chart_ends(globe):
+    lon, lat = np.array([[165, 180, 195, 20, 20, 20, 20], [5, 5, 5, 56, 72, -56, -72]])
+    before, after = (globe.predictive(places(lon + step, lat + step)) for step in (-1e-4, 1e-4))
+    assert before.mean == pytest.approx(after.mean, abs=1e-4)
+    assert before.sd == pytest.approx(after.sd, rel=1e-3)
 
 
 @pytest.mark.parametrize("pole", [90, -90])
