@@ -13,14 +13,12 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from msss.geo.borders import ARCHIVE
+from msss.geo.borders import ARCHIVE, PRECISION
 from msss.geo.sphere import fold_longitudes
 
 # FIPS codes of Alaska and Hawaii; the territories have codes from 60 up.
 DETACHED_STATES = {2, 15}
 FIRST_TERRITORY = 60
-# A binary fraction of a degree (about 100 m) leaves zero bytes that compress well.
-PRECISION = 2.0**-10
 
 
 class Topology:
@@ -71,6 +69,21 @@ class Topology:
         parts = shapely.get_parts([fold_longitudes(line) for line in lines])
         return shapely.multilinestrings(parts[shapely.length(parts) > 0])
 
+    def areas(self, shapes: list[dict]) -> dict[str, shapely.Geometry]:
+        """Return each shape's area, in the order of their names."""
+        areas = {shape["properties"]["name"]: self.area([shape]) for shape in shapes}
+        return dict(sorted(areas.items()))
+
+
+def encoded(layer: str, shapes: dict[str, shapely.Geometry]) -> dict[str, np.ndarray]:
+    """Return the arrays of a layer, with points as small whole steps, which compress well."""
+    rounded = [shapely.set_precision(shape, PRECISION) for shape in shapes.values()]
+    _, points, offsets = shapely.to_ragged_array(rounded)
+    steps = np.diff(np.rint(points / PRECISION).astype(np.int32), axis=0, prepend=0)
+    arrays = {"names": np.array([*shapes]), "steps": np.ascontiguousarray(steps.T, np.int32)}
+    arrays |= {f"offsets{depth}": own.astype(np.int32) for depth, own in enumerate(offsets)}
+    return {f"{layer}.{key}": array for key, array in arrays.items()}
+
 
 def polygons_of(shape: dict) -> list:
     return [shape["arcs"]] if shape["type"] == "Polygon" else shape["arcs"]
@@ -84,11 +97,8 @@ def main() -> None:
 
     us = Topology(arguments.us_atlas, "states-10m.json")
     world = Topology(arguments.world_atlas, "countries-50m.json")
-    states = [
-        state
-        for state in us.objects["states"]
-        if int(state["id"]) < FIRST_TERRITORY and int(state["id"]) not in DETACHED_STATES
-    ]
+    every_state = [state for state in us.objects["states"] if int(state["id"]) < FIRST_TERRITORY]
+    states = [state for state in every_state if int(state["id"]) not in DETACHED_STATES]
     layers = {
         "conus": us.area(states),
         "states": us.lines(states, shared=True),
@@ -96,11 +106,11 @@ def main() -> None:
         "coastlines": world.lines(world.objects["land"], shared=False),
         "countries": world.lines(world.objects["countries"], shared=True),
     }
-    encoded = {
-        name: np.frombuffer(shapely.set_precision(layer, PRECISION).wkb, dtype=np.uint8)
-        for name, layer in layers.items()
-    }
-    np.savez_compressed(ARCHIVE, **encoded)
+    arrays = encoded("state_areas", us.areas(every_state))
+    arrays |= encoded("country_areas", world.areas(world.objects["countries"]))
+    for name, layer in layers.items():
+        arrays |= encoded(name, {name: layer})
+    np.savez_compressed(ARCHIVE, **arrays)
     print(f"Wrote {ARCHIVE} ({ARCHIVE.stat().st_size:,} bytes)")
 
 

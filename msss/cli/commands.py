@@ -85,6 +85,9 @@ AcrossTime = Annotated[
     bool, Option(" /--no-across-time", show_default=False, help="Fit each date alone.")
 ]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="The random seed.")]
+Below = Annotated[float | None, _text("--below", "X", "Add the probability of a value under this.")]
+Above = Annotated[float | None, _text("--above", "X", "Add the probability of a value over this.")]
+Draws = Annotated[int | None, _text("--draws", "N", "Add draws, joint over places and dates.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -166,6 +169,9 @@ def fill(
     view_zenith: ViewZenith = None,
     window_minutes: Window = None,
     across_time: AcrossTime = True,
+    below: Below = None,
+    above: Above = None,
+    draws: Draws = None,
     save: Annotated[Path | None, _text("--save", "MODEL", "Also save the fitted model.")] = None,
     figure: Figure = None,
     figure_at: Annotated[
@@ -177,10 +183,11 @@ def fill(
     given = dict(locals())
     with _importing():
         from msss.cli.plotting import with_plot
+        from msss.mapping.extras import Extras
         from msss.mapping.fill import fill_with
 
-    mapper = _mapper(given)
-    job = partial(fill_with, mapper, files, out=out, save=save, **_filling(given))
+    mapper, extras = _mapper(given), Extras(below, above, draws)
+    job = partial(fill_with, mapper, files, out=out, save=save, extras=extras, **_filling(given))
     _finish(with_plot(job, mapper, out, figure, figure_at, crs, save))
 
 
@@ -238,9 +245,13 @@ def predict(
         Path, Argument(metavar="MODEL", help="From `msss run` or `msss fill --save`.")
     ],
     out: Annotated[
-        Path, Option("--out", "-o", metavar="OUT", help="A table for --at, a grid for --like.")
-    ],
+        Path | None,
+        Option("--out", "-o", metavar="OUT", help="A table for --at or --zones, or else a grid."),
+    ] = None,
     at: Annotated[str | None, _text("--at", "POINTS", "A table of places.")] = None,
+    zones: Annotated[
+        str | None, _text("--zones", "Z", "Average over us-states, countries, names or a GeoJSON.")
+    ] = None,
     like: Like = None,
     spacing_km: Spacing = None,
     time: Time = None,
@@ -249,27 +260,42 @@ def predict(
     group: Group = None,
     crs: Crs = None,
     region: Region = None,
+    below: Below = None,
+    above: Above = None,
+    draws: Draws = None,
+    seed: Seed = None,
 ) -> None:
-    """Predict from a saved model, at points or on a grid."""
-    if sum(given is not None for given in (at, like, spacing_km)) != 1:
+    """Predict from a saved model: at points, on a grid, or the means of zones."""
+    count = sum(given is not None for given in (at, like, spacing_km))
+    if count > 1 or (count == 0 if zones is None else at is not None):
         raise InputError(
-            "Say where to predict: either --at POINTS, --like GRID or --spacing-km KM."
+            "Say where to predict: either --at POINTS, --like GRID or --spacing-km KM. "
+            "--zones Z goes alone, or with a grid."
         )
+    if out is None and zones is None:
+        raise InputError("Say where to write the result, with --out.")
     with _importing():
+        from msss.geo.zones import get_zones
         from msss.mapping.answers import predict
+        from msss.mapping.extras import Extras
         from msss.mapping.mapper import Mapper
         from msss.mapping.stored import load
+        from msss.mapping.zonal import zonal
         from msss.runtime.atomic import refuse_overwrite
 
-    refuse_overwrite(out, [model])
+    extras = Extras(below, above, draws, seed)
+    areas = None if zones is None else get_zones(zones)
+    if out is not None:
+        refuse_overwrite(out, [model])
     if not isinstance(mapper := load(model), Mapper):
         raise InputError(
             f"{model} was fitted to bare arrays, so it does not know where on the Earth it "
             "lies. Open it with msss.load, and call its predict method."
         )
-    choices = {"variable": variable, "group": group, "crs": crs}
-    target = mapper.target(at, like, spacing_km, region=region, crop=crop, **choices)
-    _finish(predict(mapper, target, mapper.moments(target, time), out))
+    choices = {"variable": variable, "group": group, "crs": crs, "region": region}
+    target = mapper.target(at, like, spacing_km, crop=crop, anywhere=bool(areas), **choices)
+    job = target, mapper.moments(target, time), out, extras
+    _finish(zonal(mapper, areas, *job) if areas else predict(mapper, *job))
 
 
 @app.command()

@@ -218,6 +218,7 @@ class Config(Section):
     models: dict[Text, Model] = Field({"default": Model()}, min_length=1, max_length=MAX_MODELS)
     grid: GridSettings = GridSettings()
     figures: FigureSettings = FigureSettings()
+    zones: Text | list[Text] | None = None
     series: Series = Series()
     seed: Annotated[Whole, Field(ge=0, lt=2**63)] | None = None
     scheduler: Text | None = None
@@ -267,7 +268,7 @@ class Config(Section):
 
 def anchored(key: str, value: Any, folder: Path) -> Any:
     """Start the relative paths in a top-level key's value from `folder`."""
-    if key not in ("inputs", "region", "mask", "covariates", "error", "file"):
+    if key not in ("inputs", "region", "zones", "mask", "covariates", "error", "file"):
         return value
     if isinstance(value, list):
         return [anchored(key, item, folder) for item in value]
@@ -275,9 +276,9 @@ def anchored(key: str, value: Any, folder: Path) -> Any:
         return value | {"file": anchored("file", value["file"], folder)}
     if not isinstance(value, str) or "://" in value:
         return value
-    # A region may also be a name, and a covariate a variable of the inputs.
+    # A region or zones may also be a name, and a covariate a variable of the inputs.
     path = os.path.join(folder, os.path.expanduser(value))
-    if key == "region":
+    if key in ("region", "zones"):
         return path if value.casefold().endswith("json") else value
     if key in ("mask", "covariates", "error"):
         from msss.io.covariates import FILE_AND_VARIABLE

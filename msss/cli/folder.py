@@ -15,7 +15,7 @@ from msss.errors import InputError
 from msss.runtime.atomic import atomic_folder, atomic_path, refuse_overwrite
 from msss.runtime.ownership import require_disposable
 
-SUMMARY, REPORT = "summary.json", "report.html"
+SUMMARY, REPORT, ZONES = "summary.json", "report.html", "zones.csv"
 FINISHED, _PLAN, _LOCK = "finished-scenes", "plan.json", ".msss-run.lock"
 _SUFFIXES = {"netcdf": ".nc", "zarr": ".zarr", "geotiff": ".tif"}
 _FIGURES = ("overview", "observations", "calibration", "distance")
@@ -59,7 +59,7 @@ def output_names(config: Config, is_series: bool, has_truth: bool = False) -> li
     for kind in ("contact", "interval") * is_series:
         stems += [name.removesuffix(".png") for name in sheet_names(config, kind).values()]
     files += [f"{stem}.{ending}" for ending in {"png", config.figures.format} for stem in stems]
-    return [*files, *["scores.csv"] * is_series, REPORT, SUMMARY]
+    return [*files, *["scores.csv"] * is_series, *[ZONES] * bool(config.zones), REPORT, SUMMARY]
 
 
 @contextmanager

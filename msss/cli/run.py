@@ -10,7 +10,7 @@ from msss.cli import folder
 from msss.cli.cluster import connected
 from msss.cli.config import Config
 from msss.cli.config_file import load_config
-from msss.cli.study import Study, open_study
+from msss.cli.study import Study, open_study, zones_of
 from msss.io.inputs import Inputs
 from msss.io.recent import reusing_downloads
 from msss.io.sources import fingerprint
@@ -22,7 +22,17 @@ from msss.runtime.progress import shown
 from msss.runtime.seeds import as_seed
 
 # These keys bear on no date's observations, or are among the causes of each record that they do.
-_NOT_SHARED = {"inputs", "title", "time", "series", "scheduler", "chunks", "grid", "holdout"}
+_NOT_SHARED = {
+    "inputs",
+    "title",
+    "time",
+    "series",
+    "scheduler",
+    "chunks",
+    "grid",
+    "holdout",
+    "zones",
+}
 
 
 def run(
@@ -57,7 +67,8 @@ def run_config(config: Config, out: str | os.PathLike | None = None) -> Outcome:
     with connected(config.scheduler), folder.locked(out):
         inputs = open_study(config)
         names = folder.output_names(config, inputs.is_series)
-        protected = [*inputs.files, *filter(None, [config.path])]
+        zones = zones_of(config)
+        protected = [*inputs.files, *filter(None, [config.path, zones and zones.file])]
         folder.check_folder(out, names, protected)
         shelf, seed = Shelf(), as_seed(config.seed)
         if inputs.is_series:

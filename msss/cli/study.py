@@ -7,19 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from msss import __version__
 from msss.cli import figures, folder
 from msss.cli.album import Album
-from msss.cli.config import Config
+from msss.cli.config import Config, anchored
 from msss.errors import InputError
 from msss.geo.footprint import Extent
+from msss.geo.zones import Zones, get_zones
 from msss.io.dates import Date
+from msss.io.formats.tables import write_frame
 from msss.io.inputs import Inputs
 from msss.io.scene import FILTERS
 from msss.io.sources import expand_paths
 from msss.io.timeline import spoken
 from msss.mapping import metadata
 from msss.mapping.by_date import DateWork
+from msss.mapping.cover import covers_of
 from msss.mapping.domain import Domain
 from msss.mapping.holdout import Rule, Split
 from msss.mapping.mapper import Mapper
@@ -28,6 +33,7 @@ from msss.mapping.predictions import Prediction, moments_of
 from msss.mapping.shelf import Shelf
 from msss.mapping.targets import Target
 from msss.mapping.trial import Scheme, Trial
+from msss.mapping.zonal import require_overlap, zonal
 from msss.model.estimator import MSSS
 from msss.report.report import write_report
 from msss.report.series import breaks
@@ -45,6 +51,11 @@ def open_study(config: Config) -> Inputs:
             MSSS(**config.model_arguments(name)).check_arguments()
     mapper, reading = _mapper(config, next(iter(config.models)))
     return mapper.open(expand_paths(config.inputs, config.folder), **reading, versioned=True)
+
+
+def zones_of(config: Config) -> Zones | None:
+    """Return the zones that a config asks for."""
+    return get_zones(anchored("zones", config.zones, config.folder)) if config.zones else None
 
 
 class Study:
@@ -78,6 +89,10 @@ class Study:
         limit = config.grid.max_distance_km
         self.trial = Trial(scheme, config.seed, self.work, self.domain, self.target, limit)
         self.refits = config.holdout.refits and bool(self.trial.folds)
+        self.covers = covers_of(self.work) if self.trial.covers is None else self.trial.covers
+        self.zones, self.zone_means = zones_of(config), dict[str, pd.DataFrame]()
+        if self.zones:
+            require_overlap(self.zones, self.target)
         self.overall: dict[str, Any] = {"models": {}}
 
     @property
@@ -97,7 +112,10 @@ class Study:
         for name in config.models:
             with _naming(name), progress.under(name):
                 mapper = self._fit(name)
+                mapper.covers_ = self.covers
                 self._map(name, mapper, staging, album)
+                if self.zones:
+                    self.zone_means[name] = self._average(mapper, self.zones)
             mapper.save(staging / folder.model_files(config)[name]["model"])
             if not inputs.is_series:
                 traces[name] = mapper.models_[0].trace_
@@ -114,6 +132,10 @@ class Study:
             "grid": self._describe_grid(),
             "notes": notes,
         }
+        if self.zones:
+            table = pd.concat(self.zone_means, names=["model"]).reset_index("model")
+            write_frame(staging / folder.ZONES, table, summary["synthetic"])
+            summary["zones"] = {"name": self.zones.name, "file": folder.ZONES}
         progress.step("Drawing")
         if inputs.is_series:
             summary |= self._describe_series() | {"config": config.resolved()}
@@ -187,6 +209,11 @@ class Study:
                 or "No cell of the grid is both in the region and near enough to the data. "
                 "Lower grid.spacing_km, or raise grid.max_distance_km."
             )
+
+    def _average(self, mapper: Mapper, zones: Zones) -> pd.DataFrame:
+        """Return a model's means over the zones, on the cells of the maps."""
+        target = replace(self.target, areas={"": own} if (own := self.target.areas.get("")) else {})
+        return zonal(mapper, zones, target, moments_of(target, mapper.timeline_, None)).result
 
     def _refuse_emptiness(self) -> None:
         date = self.inputs.dates[0]

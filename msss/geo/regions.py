@@ -97,7 +97,7 @@ def get_region(spec: Any) -> Region | None:
     if spec is None or isinstance(spec, Region):
         return spec
     if isinstance(spec, shapely.Geometry):
-        return _polygons("the given polygon", spec)
+        return Region("the given polygon", area_of("given region", spec))
     if not isinstance(spec, str | os.PathLike):
         return _box(spec)
     text = os.fspath(spec).strip()
@@ -138,16 +138,33 @@ def _box(edges: Any) -> Region:
 
 
 def _geojson(path: Path) -> Region:
+    label = f"The region file {path}"
+    parts = [shape for shape, _ in features_of(read_geojson(path, label), label)]
+    area = area_of(f"region {path.name}", shapely.GeometryCollection(parts))
+    return Region(path.name, area, str(path))
+
+
+def read_geojson(path: Path, label: str) -> Any:
+    """Return the content of a file, which messages call `label`."""
     from bs4 import UnicodeDammit
 
     try:
         text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-        document = json.loads(text or "")
-        features = document.get("features", [document])
-        shapes = [feature.get("geometry", feature) for feature in features]
-        parts = [shapely.geometry.shape(shape) for shape in shapes if shape]
+        return json.loads(text or "")
     except OSError as error:
-        raise InputError(f"Cannot read the region file {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot read t{label[1:]}: {error.strerror}.") from None
+    except ValueError as error:
+        raise _not_geojson(label, error) from None
+
+
+def features_of(document: Any, label: str) -> list[tuple[shapely.Geometry, dict[str, Any]]]:
+    """Return the geometry and properties, with any ``id``, of each feature that has a geometry."""
+    try:
+        return [
+            (shapely.geometry.shape(shape), {"id": own.get("id"), **(own.get("properties") or {})})
+            for own in document.get("features", [document])
+            if (shape := own.get("geometry", own))
+        ]
     except (
         ValueError,
         LookupError,
@@ -155,23 +172,25 @@ def _geojson(path: Path) -> Region:
         AttributeError,
         shapely.errors.ShapelyError,
     ) as error:
-        raise InputError(
-            f"The region file {path} is not GeoJSON ({error}). Export it as GeoJSON polygons."
-        ) from None
-    return _polygons(path.name, shapely.GeometryCollection(parts), str(path))
+        raise _not_geojson(label, error) from None
 
 
-def _polygons(name: str, geometry: shapely.Geometry, file: str | None = None) -> Region:
+def _not_geojson(label: str, error: Exception) -> InputError:
+    return InputError(f"{label} is not GeoJSON ({error}). Export it as GeoJSON polygons.")
+
+
+def area_of(name: str, geometry: shapely.Geometry) -> shapely.Geometry:
+    """Return the polygons of a geometry in degrees, mended, joined and cut at 180 degrees."""
     # Mending a self-crossing ring can nest collections three deep.
     parts = shapely.make_valid(shapely.get_parts(shapely.force_2d(geometry)))
     parts = shapely.get_parts(shapely.get_parts(parts))
     area = shapely.union_all(parts[shapely.area(parts) > 0])
     if area.is_empty:
-        raise InputError(f"The region {name} holds no polygon. Give an area, not points or lines.")
+        raise InputError(f"The {name} holds no polygon. Give an area, not points or lines.")
     west, south, east, north = area.bounds
     if max(-west, east) > 360 or max(-south, north) > 90:
         raise InputError(
-            f"The region {name} has bounds {area.bounds}, which are not degrees. "
+            f"The {name} has bounds {area.bounds}, which are not degrees. "
             "Export it in longitude and latitude (EPSG:4326)."
         )
-    return Region(name, fold_longitudes(area), file)
+    return fold_longitudes(area)

@@ -138,7 +138,7 @@ class ZarrStore:
 
 
 class GeoTiffFile:
-    """A north-up GeoTIFF with one named band for each variable and time."""
+    """A north-up GeoTIFF with one named band for each variable, draw and time."""
 
     def __init__(self, path: Path, blueprint: Blueprint) -> None:
         self._rasterio = import_extra("rasterio", "geotiff", "Writing GeoTIFF")
@@ -148,14 +148,23 @@ class GeoTiffFile:
                 f"Cannot write {path.name}: a GeoTIFF holds one evenly spaced grid, which this is "
                 "not. Write NetCDF (.nc) instead."
             )
-        bands = [(name, time) for name in fields for time in blueprint.times or [""]]
+        times, draws = blueprint.times or [""], range(blueprint.sizes.get("draw", 0))
+        bands = [
+            (name, f"{draw} {time}".strip())
+            for name, array in fields.items()
+            for draw in (draws if "draw" in array.dims else [""])
+            for time in times
+        ]
         if len(bands) > _MAX_BANDS:
             raise InputError(
                 f"Cannot write {path.name}: a GeoTIFF holds {_MAX_BANDS:,} bands, and this needs "
                 f"{len(bands):,}. Write NetCDF (.nc) instead."
             )
         self._path, self._grid, self._attrs = path, grid, blueprint.attrs
-        self._first_bands = {name: bands.index((name, bands[0][1])) + 1 for name in fields}
+        self._first_bands = {name: [own for own, _ in bands].index(name) + 1 for name in fields}
+        self._shapes = {
+            name: [blueprint.sizes[dim] for dim in own.dims[:-2]] for name, own in fields.items()
+        }
         self._finite_cells = 0
         width, height = (np.ptp(axis) / (len(axis) - 1) for axis in (grid.x, grid.y))
         west, north = grid.x.min() - width / 2, grid.y.max() + height / 2
@@ -182,7 +191,8 @@ class GeoTiffFile:
 
     def write(self, name: str, key: tuple, block: np.ndarray) -> None:
         """Store a block, turned so that north is up and east is right."""
-        grid, band = self._grid, self._first_bands[name] + sum(key[:-2])
+        step = np.ravel_multi_index((0, *key[:-2]), (1, *self._shapes[name]))
+        grid, band = self._grid, self._first_bands[name] + int(step)
         window = [part.indices(size)[:2] for part, size in zip(key[-2:], grid.shape, strict=True)]
         if grid.transposed:
             block, window = block.T, window[::-1]

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +40,13 @@ class GridWriter:
         self._path, self._file, self._blueprint = path, file, blueprint
 
     def write(
-        self, tile: Tile | slice, blocks: Mapping[str, np.ndarray], time: int | None = None
+        self,
+        tile: Tile | slice,
+        blocks: Mapping[str, np.ndarray],
+        time: int | None = None,
+        draw: int | None = None,
     ) -> None:
-        """Store a tile, or whole rows, of each named variable, at step `time` of a stack."""
+        """Store a tile, or whole rows, of each named variable, at step `time`, and for a `draw`."""
         if isinstance(tile, slice):
             tile = (tile, slice(None))[: len(self._blueprint.grid.dims)]
         with _disk_errors(self._path):
@@ -50,7 +54,8 @@ class GridWriter:
                 is_stacked = self._blueprint.times and name in self._blueprint.fields
                 if is_stacked and time is None:
                     raise ValueError("A stacked grid needs the index of the time to write.")
-                self._file.write(name, (time, *tile) if is_stacked else tile, block)
+                key = (time, *tile) if is_stacked else tile
+                self._file.write(name, key if draw is None else (draw, *key), block)
 
     def describe(self, attrs: Mapping[str, Any]) -> None:
         """Add global attributes."""
@@ -90,6 +95,7 @@ def write_grid(
     times: Sequence[str] | None = None,
     calendar: str = "standard",
     dtypes: Mapping[str, Any] | None = None,
+    draws: int = 0,
     on_disk: bool = False,
 ) -> Iterator[GridWriter]:
     """Open a georeferenced output, which appears at `path` only once the block succeeds.
@@ -110,6 +116,8 @@ def write_grid(
         The CF calendar of the times.
     dtypes : mapping, optional
         The type of any variable that is not float32. Unwritten cells are NaN, or 0 in integers.
+    draws : int
+        The length of the first dimension, ``draw``, of the variable ``draws``.
     on_disk : bool
         Without a path, keep dask arrays that read a temporary file, which lasts as long as they do.
     """
@@ -129,6 +137,15 @@ def write_grid(
         )
         for name, own in variables.items()
     }
+    if draws:
+        sizes = {"draw": draws} | sizes
+        fields["draws"] = replace(fields["draws"], dims=tuple(sizes))
+        coordinates["draw"] = Array(
+            ("draw",),
+            np.dtype("i4"),
+            {"standard_name": "realization"},
+            np.arange(draws, dtype="i4"),
+        )
     blueprint = Blueprint(grid, sizes, coordinates, fields, storable(attrs), times or ())
     with ExitStack() as stack:
         if path is not None:
@@ -195,7 +212,7 @@ def _temporary(blueprint: Blueprint) -> Iterator[Any]:
         shape = tuple(blueprint.sizes[dim] for dim in array.dims)
         if array.values is None:
             held = _TemporaryArray(stored[name].store.read, shape, array.dtype, owner)
-            steps = [max(_DASK_CHUNK_CELLS // int(np.prod(blueprint.grid.shape)), 1)]
+            steps = [1, max(_DASK_CHUNK_CELLS // int(np.prod(blueprint.grid.shape)), 1)]
             sides = [2048 ** (3 - len(blueprint.grid.dims))] * len(blueprint.grid.dims)
             chunks = tuple((steps + sides)[-len(shape) :])
             file.arrays[name] = from_array(held, chunks, name=False, meta=np.empty(0, array.dtype))

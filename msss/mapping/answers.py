@@ -14,8 +14,10 @@ from msss.io.formats.tables import is_table_output
 from msss.io.pixels import pixel_numbers, whole
 from msss.io.recent import in_use
 from msss.mapping import metadata
+from msss.mapping.extras import Extras
 from msss.mapping.outputs import count_places, open_output, write_tables
 from msss.mapping.predictions import Moment, Prediction
+from msss.mapping.realisations import Realisations
 from msss.mapping.targets import Target
 from msss.model.estimator import MAX_DRAWN_VALUES
 from msss.model.predictive import Predictive
@@ -51,20 +53,26 @@ def refuse_own_files(mapper: Mapper, out: str | os.PathLike, *others: Any) -> No
 
 @shown()
 def predict(
-    mapper: Mapper, target: Target, moments: Sequence[Moment], out: str | os.PathLike | None
+    mapper: Mapper,
+    target: Target,
+    moments: Sequence[Moment],
+    out: str | os.PathLike | None,
+    extras: Extras,
 ) -> Outcome:
     """Predict a target at some moments, into the file `out` if there is one."""
     if out is not None:
         region = target.locator.region
         refuse_own_files(mapper, out, target.origin, region and region.file)
     names, description = [*metadata.MEANINGS], mapper.description_
-    prediction = Prediction(mapper, target, moments, names)
+    prediction = Prediction(mapper, target, moments, names, extras=extras)
+    realisations = Realisations(mapper, extras, {target: moments})
     calendar = mapper.timeline_.calendar
     with (
         in_use([target.origin]),
-        open_output(out, target, moments, calendar, names, description) as output,
+        open_output(out, target, moments, calendar, names, description, extras=extras) as output,
     ):
-        output.write(prediction)
+        output.write(realisations.watching(output, prediction))
+        realisations.write()
         if not (predicted := prediction.counts["predicted"]):
             label = target.places.catalog.label if target.places else "the grid"
             raise InputError(

@@ -18,9 +18,11 @@ from msss.io.timeline import spoken
 from msss.mapping import metadata
 from msss.mapping.answers import Outcome
 from msss.mapping.domain import Domain
+from msss.mapping.extras import Extras
 from msss.mapping.mapper import Mapper, warn_of
 from msss.mapping.outputs import Output, open_output, write_tables
 from msss.mapping.predictions import Prediction, moments_of
+from msss.mapping.realisations import Realisations
 from msss.mapping.targets import Target
 from msss.model.estimator import MSSS
 from msss.runtime.atomic import refuse_overwrite
@@ -36,6 +38,9 @@ def fill(
     spacing_km: float | None = None,
     crop: bool = False,
     max_distance_km: float | None = None,
+    below: float | None = None,
+    above: float | None = None,
+    draws: int | None = None,
     region: Any = None,
     mask: Any = None,
     covariates: Any = (),
@@ -66,6 +71,12 @@ def fill(
         End the grid at the region.
     max_distance_km : float, optional
         Leave the gaps that are farther than this from an observation.
+    below, above : float, optional
+        Add ``probability_below`` or ``probability_above``: the chance that a new observation is
+        under or over this value, in the field's units.
+    draws : int, optional
+        Add ``draws``: so many complete fields, joint over places and dates. Each keeps the observed
+        values, and in the gaps holds what might have been observed, noise included.
     region, mask, covariates, view_zenith, transform, bounds, across_time, random_state, model
         As in `msss.Mapper`. The seed is recorded in the attribute ``seed``.
     save : path, optional
@@ -105,6 +116,7 @@ def fill(
         random_state=random_state,
     )
     where = {"like": like, "spacing_km": spacing_km, "crop": crop}
+    where["extras"] = Extras(below, above, draws)
     outcome = fill_with(mapper, data, variable, out, save, max_distance_km, **where, **reading)
     warn_of(outcome.failures)
     return outcome.result
@@ -123,6 +135,7 @@ def fill_with(
     like: Any = None,
     spacing_km: float | None = None,
     crop: bool = False,
+    extras: Extras | None = None,
     **reading: Any,
 ) -> Outcome:
     """Fit a mapper and fill the data with it, as `fill` does. Mistakes show before the fit."""
@@ -142,6 +155,8 @@ def fill_with(
     plans = {target: moments for target, moments in plans.items() if moments}
     for target, moments in [*plans.items()][:1]:
         next(item for item in moments if not (item.date and item.date.error)).cells(domain, target)
+    extras = extras or Extras()
+    realisations = Realisations(mapper, extras, plans)
 
     grid = inputs.first.field.grid
     on_earth = not (grid.crs and grid.crs.is_engineering)
@@ -149,22 +164,33 @@ def fill_with(
     # float32 would round the observed values, and the mean of a field stored more finely.
     exact = [
         "filled",
-        *["mean", "lower", "upper"] * (inputs.sources[0].variable.dtype.itemsize > 4),
+        *["mean", "lower", "upper", "draws"] * (inputs.sources[0].variable.dtype.itemsize > 4),
     ]
     with ExitStack() as stack:
         opened = [
             stack.enter_context(
                 open_output(
-                    out, target, moments, timeline.calendar, names, inputs.description, exact
+                    out,
+                    target,
+                    moments,
+                    timeline.calendar,
+                    names,
+                    inputs.description,
+                    exact,
+                    extras=extras,
                 )
             )
             for target, moments in plans.items()
         ]
         mapper.fit_inputs(inputs, domain)
-        predictions = [Prediction(mapper, *plan, names, max_distance_km) for plan in plans.items()]
+        predictions = [
+            Prediction(mapper, *plan, names, max_distance_km, extras=extras)
+            for plan in plans.items()
+        ]
         for output, prediction in zip(opened, predictions, strict=True):
-            output.write(prediction)
+            output.write(realisations.watching(output, prediction))
             output.writer.describe(_attributes(mapper))
+        realisations.write()
         if save:
             mapper.save(save)
     if out is not None and is_table_output(out):

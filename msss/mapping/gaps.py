@@ -1,7 +1,7 @@
 """Hold-outs shaped like the data's own gaps: another date's clouds, or a shifted copy."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,6 +21,7 @@ from msss.runtime.chunks import Chunks
 _LEAST_SHARE = 0.002
 # Clouds come from about this many dates away, by when they have moved on.
 _LAG = 12
+_TRIES = 3
 _GOLDEN = (5**0.5 - 1) / 2
 # Steps that spread points evenly over a square: powers of the plastic number's inverse.
 _EVEN_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
@@ -36,7 +37,7 @@ class CopiedGaps(Rule):
 
     own: Cover
     donor: Cover | None
-    shift: tuple[float, float]
+    shifts: Sequence[Sequence[float]]
     fraction: float
     phase: float
 
@@ -44,7 +45,7 @@ class CopiedGaps(Rule):
     def name(self) -> str:
         """Text that changes whenever the labels do."""
         pictures = hashlib.sha256(self.own.packed + (self.donor.packed if self.donor else b""))
-        return repr((pictures.hexdigest()[:32], self.shift, self.fraction, self.phase))
+        return repr((pictures.hexdigest()[:32], self.shifts, self.fraction, self.phase))
 
     def hidden(self) -> np.ndarray:
         """Mark the cells of the date's cover whose observations are held out."""
@@ -55,8 +56,10 @@ class CopiedGaps(Rule):
             # A cell that straddles a coast is seen on neither date, and is no cloud.
             hidden = ~clear & (seen | ~ndimage.maximum_filter(clear, 3))
         else:
-            steps = np.multiply(self.shift, states.shape).astype(int)
-            hidden = np.roll(states == GAP, tuple(steps), (0, 1))
+            # A copy may fall in the sea or on another gap, so the fullest of a few is taken.
+            steps = np.multiply(self.shifts, states.shape).astype(int)
+            copies = (np.roll(states == GAP, tuple(own), (0, 1)) for own in steps)
+            hidden = max(copies, key=lambda copy: np.count_nonzero(copy & seen))
         order = np.roll(np.arange(states.shape[1]), -int(self.phase * states.shape[1]))
         so_far = np.cumsum((hidden & seen).sum(axis=0)[order])
         hidden[:, order[so_far > self.fraction * seen.sum()]] = False
@@ -93,7 +96,7 @@ def other_dates_clouds(
         for number, time in enumerate(times if lag else ()):
             donor = covers[times[number - lag if number >= lag else number + lag]]
             phase = (start + number * _GOLDEN) % 1
-            rules[time] = CopiedGaps(covers[time], donor, (0, 0), fraction, phase)
+            rules[time] = CopiedGaps(covers[time], donor, (), fraction, phase)
     return rules
 
 
@@ -102,11 +105,11 @@ def shifted_copies(
 ) -> dict[str, CopiedGaps]:
     """Give each date its own gaps, moved by a fifth to four fifths of the picture each way."""
     *corner, start = np.random.default_rng([seed, GAPS]).random(3)
-    down, across = (0.2 + 0.6 * ((corner + fold * _EVEN_STEPS) % 1)).tolist()
+    numbers = _TRIES * fold + np.arange(_TRIES)[:, None]
+    shifts = (0.2 + 0.6 * ((corner + numbers * _EVEN_STEPS) % 1)).tolist()
     phase = float(start + fold * _GOLDEN) % 1
     return {
-        time: CopiedGaps(cover, None, (down, across), fraction, phase)
-        for time, cover in covers.items()
+        time: CopiedGaps(cover, None, shifts, fraction, phase) for time, cover in covers.items()
     }
 
 

@@ -3,7 +3,8 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -14,19 +15,24 @@ from sklearn.exceptions import NotFittedError
 from msss.errors import InputError
 from msss.geo import get_region
 from msss.geo.footprint import Extent
+from msss.geo.zones import get_zones
 from msss.io.inputs import Inputs, open_inputs
 from msss.io.recent import reusing_downloads
 from msss.io.scene import Tally
 from msss.io.slices import listing
 from msss.io.timeline import Timeline, spoken
 from msss.mapping import answers
+from msss.mapping.by_date import DateWork
+from msss.mapping.cover import Cover, covers_of
 from msss.mapping.design import Design, zenith_rule
 from msss.mapping.domain import Domain
+from msss.mapping.extras import Extras
 from msss.mapping.fits import DateFits, Recipe, fit_dates
 from msss.mapping.predictions import Moment, moments_of
 from msss.mapping.shelf import Shelf
 from msss.mapping.surface import Surface
 from msss.mapping.targets import Target
+from msss.mapping.zonal import zonal
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
 from msss.runtime.progress import shown
@@ -153,6 +159,7 @@ class Mapper:
             raise InputError(f"All {len(failures):,} scenes failed. The first, {time}: {reason}")
         tallies = (Tally.from_record(summary["tally"]) for summary in fits.summaries.values())
         self.inputs_: Inputs | None = inputs
+        vars(self).pop("covers_", None)
         self.recipe_, self.domain_, self.timeline_ = recipe, domain or Domain.of(inputs), timeline
         self.description_, self.tally_ = inputs.description, sum(tallies, inputs.undated)
         self.failures_, self.fits_ = failures | inputs.failures, fits
@@ -166,6 +173,10 @@ class Mapper:
         like: Any = None,
         spacing_km: float | None = None,
         time: Any = None,
+        below: float | None = None,
+        above: float | None = None,
+        draws: int | None = None,
+        random_state: Any = None,
         out: str | os.PathLike | None = None,
         **reading: Any,
     ) -> Any:
@@ -182,6 +193,14 @@ class Mapper:
             The cell size of a new grid, over the region or else the data.
         time : int, str, datetime or a list of them, optional
             The times to predict. The default is all those that were fitted.
+        below, above : float, optional
+            Add ``probability_below`` or ``probability_above``: the chance that a new observation is
+            under or over this value, in the field's units.
+        draws : int, optional
+            Add so many ``draws`` of new observations, joint over places and times. `sample` gives
+            them without noise.
+        random_state : int, optional
+            The seed of the draws. The default is the fit's.
         out : path, optional
             Stream the result to this file, and return None.
         **reading
@@ -195,8 +214,51 @@ class Mapper:
             a new observation) and ``sd_field`` (without noise). They are NaN outside the region or
             the mask, beyond every satellite's horizon and where a covariate is missing.
         """
+        extras = Extras(below, above, draws, random_state)
         target = self.target(places, like, spacing_km, **reading)
-        return answers.predict(self, target, self.moments(target, time), out).result
+        return answers.predict(self, target, self.moments(target, time), out, extras).result
+
+    @reusing_downloads()
+    def zonal(
+        self,
+        zones: Any,
+        *,
+        like: Any = None,
+        spacing_km: float | None = None,
+        time: Any = None,
+        below: float | None = None,
+        above: float | None = None,
+        random_state: Any = None,
+        out: str | os.PathLike | None = None,
+        **reading: Any,
+    ) -> Any:
+        """Return the field's mean over each zone, weighted by area, with its uncertainty.
+
+        Parameters
+        ----------
+        zones : str, path, list, mapping or GeoDataFrame
+            "us-states" or "countries"; some of their names; a GeoJSON file or its content; or a
+            mapping from names to shapely polygons in degrees.
+        like, spacing_km
+            The grid whose cells are averaged, as in `predict`. The default is a new one, about as
+            fine as the data.
+        time, random_state, **reading
+            As in `predict`.
+        below, above : float, optional
+            Add the probability that the zone's mean is under or over this value.
+        out : path, optional
+            Also write the table to this CSV or Parquet file.
+
+        Returns
+        -------
+        DataFrame
+            A row for each ``zone`` and, in a series, ``time``: ``mean``, ``sd``, ``lower`` and
+            ``upper`` (95%). They are for the zone's ``covered_share`` that can be predicted, of
+            which the ``observed_share`` held data.
+        """
+        extras, zones = Extras(below, above, None, random_state), get_zones(zones)
+        target = self.target(None, like, spacing_km, anywhere=True, **reading)
+        return zonal(self, zones, target, self.moments(target, time), out, extras).result
 
     @reusing_downloads()
     def predict_distribution(self, places: Any, time: Any = None, **reading: Any) -> Predictive:
@@ -248,6 +310,15 @@ class Mapper:
         self._require_fit()
         return self.timeline_.values()[: len(self.timeline_.times) * bool(self.timeline_.times[0])]
 
+    @cached_property
+    def covers_(self) -> dict[str, Cover]:
+        """Which ground was observed on each date."""
+        self._require_fit()
+        try:
+            return covers_of(DateWork(self.inputs_)) if self.inputs_ else {}
+        except InputError:  # the input has gone since the fit
+            return {}
+
     @property
     def seed_(self) -> int:
         """The seed of the fits."""
@@ -279,19 +350,27 @@ class Mapper:
         *,
         region: Any = None,
         crop: bool = False,
+        anywhere: bool = False,
         **choices: Any,
     ) -> Target:
-        """Return the target that the arguments of `predict` describe."""
+        """Return the target that the arguments of `predict` describe.
+
+        With `anywhere`, none need be given, and it is then a new grid as far as the data reach.
+        """
         self._require_fit()
-        if sum(given is not None for given in (places, like, spacing_km)) != 1:
+        count = sum(given is not None for given in (places, like, spacing_km))
+        if count > 1 or not (count or anywhere):
             raise InputError("Say where to predict, with one of places, like and spacing_km.")
         area = self.domain_.region if region is None else get_region(region)
-        if spacing_km is None:
+        if count and spacing_km is None:
             origin = like if places is None else places
             return Target.like(origin, area, self.inputs_, **choices).cropped(crop)
         summaries = self.fits_.summaries
         extents = {time: Extent.from_record(own["extent"]) for time, own in summaries.items()}
-        return Target.covering(extents, area, spacing_km).whole().cropped(crop)
+        target = Target.covering(extents, area, spacing_km)
+        # Every date is averaged over the same ground.
+        shared = {time: own for time, own in target.areas.items() if anywhere and not time}
+        return replace(target, areas=shared).cropped(crop)
 
     def moments(self, target: Target, time: Any = None) -> list[Moment]:
         """Return the times at which to predict a target."""

@@ -19,11 +19,18 @@ _OTHERS = {
 _ORIGIN = ("variable", "time", "level", "synthetic", "sources", "quality", "region")
 
 
-def variables(field: Mapping[str, Any], names: Iterable[str]) -> dict[str, dict[str, Any]]:
+def variables(
+    field: Mapping[str, Any], names: Iterable[str], thresholds: Mapping[str, float]
+) -> dict[str, dict[str, Any]]:
     """Return the attributes of each named variable."""
     name = field.get("long_name") or field["variable"]
     units = {"units": field["units"]} if field.get("units") else {}
     known = {key: {"long_name": f"{name}: {text}"} | units for key, text in MEANINGS.items()}
+    known["draws"] = {"long_name": f"{name}: joint draws of new observations"} | units
+    for key, value in thresholds.items():
+        limit = f"{key.rpartition('_')[2]} {value:g} {units.get('units', '')}".removesuffix(" 1")
+        text = f"{name}: probability that a new observation is {limit}".strip()
+        known[key] = {"long_name": text, "units": "1", "threshold": value}
     own = {key: field[key] for key in ("long_name", "standard_name", "units") if field.get(key)}
     return {key: (known | _OTHERS | {"filled": own})[key] for key in names}
 

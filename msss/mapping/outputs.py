@@ -19,11 +19,14 @@ from msss.io.pixels import Tile, tile_size
 from msss.io.timeline import Timeline
 from msss.io.writer import GridWriter, write_grid
 from msss.mapping import metadata
+from msss.mapping.extras import Extras
 from msss.mapping.predictions import Blocks, Moment
 from msss.mapping.targets import Target
 
 #: A Dataset of more cells than this, counting each time, is backed by a temporary file.
 MAX_CELLS_IN_MEMORY = 50_000_000
+# So many draws take the room of a cell's other variables.
+_DRAWS_A_CELL = 14
 
 
 @dataclass(eq=False)
@@ -35,13 +38,15 @@ class Output:
     writer: GridWriter
     table_attrs: dict[str, Any]
 
-    def write(self, predictions: Iterable[tuple[Moment, Tile, Blocks]]) -> None:
-        """Store each tile as it comes."""
+    def write(
+        self, predictions: Iterable[tuple[Moment, Tile, Blocks]], draw: int | None = None
+    ) -> None:
+        """Store each tile as it comes, perhaps as part of one `draw`."""
         for moment, tile, blocks in predictions:
             if self.target.is_cropped:
                 sides = zip(tile, self.target.window, strict=True)
                 tile = tuple(slice(a.start - b.start, a.stop - b.start) for a, b in sides)
-            self.writer.write(tile, blocks, moment.step)
+            self.writer.write(tile, blocks, moment.step, draw)
 
     def result(self, steps: Sequence[int] | None = None) -> Any:
         """Return an output that has no path: as a DataFrame for a table, and else as a Dataset.
@@ -74,6 +79,7 @@ class Output:
     def _by_row(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Return the table's row for each row of the result: a series at each, if it has steps."""
         arrays, count = self.writer.arrays, self.target.grid.shape[0]
+        arrays |= {f"draw_{number}": own for number, own in enumerate(arrays.pop("draws", ()))}
         if next(iter(arrays.values())).ndim == 1:
             return np.arange(count), arrays
         times = self.timeline.values()
@@ -92,13 +98,16 @@ def open_output(
     description: Mapping[str, Any],
     exact: Sequence[str] = (),
     title: str | None = None,
+    extras: Extras | None = None,
 ) -> Iterator[Output]:
     """Open a result with the variables `names`, of which a file keeps the `exact` in float64.
 
+    The variables of any `extras` follow them.
     A grid file appears when the block succeeds. A table is left to `write_tables`.
     """
     times = [*dict.fromkeys(moment.time for moment in moments)]
-    is_stacked = moments[0].step is not None
+    is_stacked, extras = moments[0].step is not None, extras or Extras()
+    names, draws = [*names, *extras.thresholds], extras.draws or 0
     if out is not None and is_table_output(out):
         if not target.is_table:
             label = target.places.catalog.label if target.places else "a grid"
@@ -107,16 +116,18 @@ def open_output(
     elif out is not None and is_table(os.fspath(out)):
         require_table_name(out)
     cells = tile_size(target.window) * (len(times) if is_stacked else 1)
+    cells += cells * draws // _DRAWS_A_CELL
     is_lazy = labelled.is_labelled(target.origin) and bool(target.origin.chunks) and is_stacked
     field = metadata.at_times(description, times)
     with write_grid(
         out,
         target.grid,
-        metadata.variables(field, names),
+        metadata.variables(field, names + ["draws"] * bool(draws), extras.thresholds),
         attrs=metadata.provenance(field, title),
         times=times if is_stacked else None,
         calendar=calendar,
-        dtypes=dict.fromkeys(names if out is None else exact, "f8"),
+        dtypes=dict.fromkeys([*exact, *names * (out is None), *["draws"] * target.is_table], "f8"),
+        draws=draws,
         on_disk=not target.is_points and (is_lazy or cells > MAX_CELLS_IN_MEMORY),
     ) as writer:
         yield Output(target, Timeline(times, calendar), writer, _table_attrs(field, target))
@@ -185,7 +196,9 @@ def _in_form_of(result: Any, target: Target, steps: Sequence[int] | None) -> Any
         # Scan angles become metres, which is what the reference system is in.
         coords |= {dim: result[dim].variable for dim in grid.dims if grid.crs.is_projected}
     arrays = {}
+    coords |= {"draw": result["draw"].variable} if "draws" in result else {}
     for name, array in result.items():
-        arrays[name] = array.variable.set_dims(dims).copy(deep=False)
+        own_dims = ("draw", *dims) if name == "draws" else dims
+        arrays[name] = array.variable.set_dims(own_dims).copy(deep=False)
         arrays[name].attrs, arrays[name].encoding = array.attrs, dict(link)
     return xr.Dataset(arrays, coords, result.attrs)

@@ -20,6 +20,7 @@ from msss.io.scene import Seen
 from msss.io.timeline import Timeline, rows_by_time
 from msss.mapping.by_date import WORTH_KEEPING
 from msss.mapping.domain import Cells, Domain, is_complete, narrow
+from msss.mapping.extras import Extras
 from msss.mapping.fits import DateFit
 from msss.mapping.metadata import MEANINGS
 from msss.mapping.shelf import Shelf
@@ -99,6 +100,7 @@ class DateMap:
     date: Date | None
     scene: int | None
     max_distance_km: float
+    extras: Extras
 
     def record(self, tile: Tile) -> Record:
         """Return a tile's ``blocks``, its ``counts`` of places and its ``farthest_km``."""
@@ -141,6 +143,10 @@ class DateMap:
             results = new.mean, new.sd, *new.interval(0.95), new.sd_field
             for name, values in zip(MEANINGS, results, strict=True):
                 put(name, values)
+            for name, values in self.extras.probabilities(new).items():
+                put(name, values)
+            if self.extras.draws:
+                put("noise_sd", np.sqrt(new.noise_variance))
             if "depth" in self.names:
                 put("depth", self.fit.depth(at))
             guesses = new.mean[np.isnan(observed[wanted])]
@@ -151,8 +157,11 @@ class DateMap:
                 counts["wild"] = np.count_nonzero(np.abs(guesses - (low + high) / 2) > reach)
         if "filled" in self.names:
             blocks["filled"] = np.where(np.isnan(observed), blocks.get("mean", np.nan), observed)
+        blocks["observed"] = observed
+        names = [*self.names, *self.extras.thresholds]
+        names += ["observed", "noise_sd"] * bool(self.extras.draws)  # for `Realisations`
         return {
-            "blocks": {name: blocks[name] for name in self.names if name in blocks},
+            "blocks": {name: blocks[name] for name in names if name in blocks},
             "counts": {name: int(count) for name, count in counts.items()},
             "farthest_km": float(np.nanmax(blocks.get("distance_to_data", 0.0), initial=0.0)),
         }
@@ -220,10 +229,11 @@ class Prediction:
         names: Collection[str],
         max_distance_km: float | None = None,
         shelf: Shelf | None = None,
+        extras: Extras | None = None,
     ) -> None:
         self._mapper, self._target, self._moments, self._names = mapper, target, moments, names
         self._max_km = math.inf if max_distance_km is None else max_distance_km
-        self._shelf = shelf or Shelf()
+        self._shelf, self._extras = shelf or Shelf(), extras or Extras()
         self.counts: Counter[str] = Counter()
         self.farthest_km = 0.0
         self.failures: dict[str, str] = {}
@@ -263,7 +273,7 @@ class Prediction:
         fit = mapper.fits_.at(moment.time)
         cells = moment.cells(mapper.domain_, target) if fit else Cells(target.locator)
         date = moment.date if {"filled", "distance_to_data"} & {*self._names} else None
-        return DateMap(fit, cells, self._names, date, moment.scene, self._max_km)
+        return DateMap(fit, cells, self._names, date, moment.scene, self._max_km, self._extras)
 
     def _name(self, moment: Moment, tile: Tile) -> str | None:
         """Return the name under which a tile is kept for a later run, if it is worth keeping."""

@@ -1,7 +1,8 @@
 """A fitted `Mapper` as the named records of a model file, and `msss.load`.
 
-``mapper`` holds the settings, the times and the domain. The fits add their own records, and
-``layer N`` are the steps of the mask and of any covariate that was given as an array.
+``mapper`` holds the settings, the times and the domain, and ``covers`` which ground was seen.
+The fits add their own records, and ``layer N`` are the steps of the mask and of any covariate that
+was given as an array.
 """
 
 import hashlib
@@ -27,6 +28,7 @@ from msss.io.scene import Tally
 from msss.io.sources import without_secrets
 from msss.io.timeline import Timeline
 from msss.io.variables import Catalog, Variable
+from msss.mapping.cover import covers_from_record, covers_to_record
 from msss.mapping.design import Design
 from msss.mapping.domain import Domain
 from msss.mapping.fits import KINDS, EachDateAlone
@@ -119,6 +121,7 @@ def _records(mapper: Mapper) -> Iterator[tuple[str, Record]]:
             "covariates": covariates,
         },
     )
+    yield "covers", covers_to_record(mapper.covers_)
     yield from mapper.fits_.records()
 
 
@@ -137,7 +140,7 @@ def _from_records(shelf: Shelf) -> Mapper:
         covariates,
         layers,
     )
-    return Mapper.restored(
+    mapper = Mapper.restored(
         stored.arguments_from_record(record["model"]),
         design,
         record["across_time"],
@@ -148,6 +151,8 @@ def _from_records(shelf: Shelf) -> Mapper:
         Tally.from_record(record["tally"]),
         record["failures"],
     )
+    mapper.covers_ = covers_from_record(shelf.get("covers"))
+    return mapper
 
 
 def _from_version_1(model: MSSS) -> Mapper:

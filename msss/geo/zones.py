@@ -1,0 +1,129 @@
+"""Named areas to average over: US states, countries, or the features of a GeoJSON file."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+
+from msss.errors import InputError, unknown_name
+from msss.geo import borders
+from msss.geo.regions import area_of, features_of, read_geojson
+from msss.geo.sphere import EARTH_RADIUS_KM
+
+MAX_ZONES = 100_000
+_SETS = {"us-states": borders.state_areas, "countries": borders.country_areas}
+_FORMS = "Give us-states, countries, some of their names or a GeoJSON file."
+
+
+@dataclass(frozen=True, eq=False)
+class Zones:
+    """Some `areas` by name, in longitude and latitude. They may overlap.
+
+    Of a whole shipped set, which `is_atlas`, only those that a map reaches are of interest.
+    """
+
+    name: str
+    areas: Mapping[str, shapely.Geometry]
+    file: str | None = None
+    is_atlas: bool = False
+
+    def square_km(self) -> np.ndarray:
+        """Return each one's size on the sphere."""
+        fine = shapely.segmentize(np.array([*self.areas.values()], object), 0.25)
+        equal_area = shapely.transform(
+            fine, lambda at: np.c_[np.radians(at[:, 0]), np.sin(np.radians(at[:, 1]))]
+        )
+        return shapely.area(equal_area) * EARTH_RADIUS_KM**2
+
+
+def get_zones(spec: Any) -> Zones:
+    """Return the zones that `spec` describes.
+
+    Parameters
+    ----------
+    spec : str, path, list of str, mapping or GeoDataFrame
+        "us-states" or "countries"; names from those, in a list or with commas; a GeoJSON file, or
+        its content; or a mapping from names to shapely polygons.
+    """
+    if isinstance(spec, Zones):
+        return spec
+    if isinstance(spec, str | os.PathLike):
+        text = os.fspath(spec).strip()
+        if (key := text.casefold().replace("_", "-").replace(" ", "-")) in _SETS:
+            return Zones(key, _SETS[key](), is_atlas=True)
+        if os.path.isfile(text) or text.casefold().endswith("json"):
+            label = f"The zones file {text}"
+            return _from_features(Path(text).name, label, read_geojson(Path(text), label), text)
+        spec = text.split(",")
+    if (
+        (system := getattr(spec, "crs", None))
+        and hasattr(spec, "to_crs")
+        and not system.equals(4326)
+    ):
+        spec = spec.to_crs(4326)
+    spec = getattr(spec, "__geo_interface__", spec)
+    if isinstance(spec, Mapping) and isinstance(spec.get("type"), str):
+        return _from_features("the given zones", "The mapping of zones", spec)
+    if isinstance(spec, Mapping) and spec and all(map(shapely.is_geometry, spec.values())):
+        areas = {str(name): area_of(f"zone {name}", shape) for name, shape in spec.items()}
+        return Zones("the given zones", areas)
+    if isinstance(spec, Sequence) and spec and all(isinstance(name, str) for name in spec):
+        areas = dict(map(_by_name, spec))
+        return Zones(", ".join(areas), areas)
+    raise InputError(f"The zones {str(spec)[:60]} are not usable. {_FORMS}")
+
+
+def _by_name(text: str) -> tuple[str, shapely.Geometry]:
+    """Find a state or country. Its set goes before a name that both have: countries:Georgia."""
+    prefix, _, wanted = (part.strip() for part in text.casefold().rpartition(":"))
+    known = [(key, *pair) for key, areas in _SETS.items() for pair in areas().items()]
+    found = [own for own in known if prefix in ("", own[0]) and own[1].casefold() == wanted]
+    if not found:
+        names = [*_SETS, *(name for _, name, _ in known)]
+        problem = str(unknown_name("zone", text.strip(), names)).rpartition(" Choose from")[0]
+        raise InputError(f"{problem} {_FORMS}")
+    if len(found) > 1:
+        choices = " or ".join(f"{key}:{name}" for key, name, _ in found)
+        raise InputError(f"The zone {found[0][1]!r} is in two sets. Write {choices}.")
+    return found[0][1:]
+
+
+def _from_features(name: str, label: str, document: Any, file: str | None = None) -> Zones:
+    features = features_of(document, label)
+    if not 0 < len(features) <= MAX_ZONES:
+        raise InputError(f"{label} has {len(features):,} features. Give 1 to {MAX_ZONES:,}.")
+    areas, copies = {}, Counter[str]()
+    for own, (shape, _) in zip(_names([own for _, own in features]), features, strict=True):
+        unique = own
+        while unique in areas:
+            copies[own] += 1
+            unique = f"{own} ({copies[own] + 1})"
+        areas[unique] = area_of(f"zone {unique} of {name}", shape)
+    return Zones(name, areas, file)
+
+
+def _names(properties: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Name features by a property like "name", or one that tells them apart, or by number."""
+    keys = [*dict.fromkeys(key for own in properties for key in own)]
+
+    def values(key: str) -> list[Any]:
+        return [own.get(key) for own in properties]
+
+    def rank(key: str) -> tuple:
+        own, word = values(key), key.casefold()
+        is_text, kinds = all(isinstance(item, str) for item in own), len({*map(str, own)})
+        return word in ("name", "zone"), "name" in word, kinds, is_text, word == "id"
+
+    usable = [
+        key
+        for key in keys
+        if any(isinstance(item, str | int) for item in values(key))
+        and (any((score := rank(key))[:2]) or score[2] == len(properties))
+    ]
+    chosen = values(max(usable, key=rank)) if usable else [None] * len(properties)
+    return [str(number if own in (None, "") else own) for number, own in enumerate(chosen, 1)]
