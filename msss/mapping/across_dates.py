@@ -124,10 +124,14 @@ class AcrossDates:
         return fit.ground.places.stencil(at["lon"], at["lat"]).positive @ link
 
     def draws(
-        self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
+        self,
+        requests: Sequence[tuple[str, Columns]],
+        count: int,
+        rng: np.random.Generator,
+        latent: bool = False,
     ) -> Iterator[np.ndarray]:
         """Yield draws that are joint over places and dates."""
-        return series_draws.draws(self, requests, count, rng)
+        return series_draws.draws(self, requests, count, rng, latent)
 
     def neighbours(self, time: str) -> Iterator[tuple[str, Ground, Record]]:
         """Yield the fitted dates that inform a time, each with its ground and its arrays."""

@@ -79,9 +79,16 @@ class DateFits(Protocol):
         """Return the fit at a time, which can be sent to a task, or None if nothing is known."""
 
     def draws(
-        self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
+        self,
+        requests: Sequence[tuple[str, Columns]],
+        count: int,
+        rng: np.random.Generator,
+        latent: bool = False,
     ) -> Iterator[np.ndarray]:
-        """Yield joint draws at the places of each (time, places), which come in time order."""
+        """Yield joint draws at the places of each (time, places), which come in time order.
+
+        Those that are `latent` are on the model's scale, before any transform or bound.
+        """
 
     def records(self) -> Iterator[tuple[str, Record]]:
         """Yield the named records to save. One is named ``fits``, and is small."""
@@ -137,11 +144,15 @@ class EachDateAlone:
         return latest[1] if latest and latest[0] == time else None
 
     def draws(
-        self, requests: Sequence[tuple[str, Columns]], count: int, rng: np.random.Generator
+        self,
+        requests: Sequence[tuple[str, Columns]],
+        count: int,
+        rng: np.random.Generator,
+        latent: bool = False,
     ) -> Iterator[np.ndarray]:
         """Yield draws that are joint within each date, and independent between dates."""
         fits = ((self.at(time), at) for time, at in requests)
-        return (fit.draws(at, count, rng) for fit, at in fits if fit)
+        return (fit.draws(at, count, rng, latent) for fit, at in fits if fit)
 
     def records(self) -> Iterator[tuple[str, Record]]:
         """Yield the summaries, and then each date's fit."""

@@ -21,7 +21,7 @@ from msss.runtime.chunks import Chunks
 _LEAST_SHARE = 0.002
 # Clouds come from about this many dates away, by when they have moved on.
 _LAG = 12
-_TRIES = 3
+_TRIES, _DATES_LOOKED_AT = 3, 100
 _GOLDEN = (5**0.5 - 1) / 2
 # Steps that spread points evenly over a square: powers of the plastic number's inverse.
 _EVEN_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
@@ -76,6 +76,22 @@ class CopiedGaps(Rule):
         return places.array(partial(_labels, self.own, self.hidden()), np.int8)
 
 
+def cloud_fraction(covers: Mapping[str, Cover]) -> float:
+    """Return the most that a date of a cube should lose: two thirds of the usual share of gaps.
+
+    Copies come on top of the real gaps. To hide as much again would make the task harder than the
+    real one, and to hide much less would cut the copies short in space and time.
+    """
+    shares = []
+    for times in _on_one_grid(covers):
+        ever, count = np.False_, 0
+        for time in times[:_DATES_LOOKED_AT]:
+            seen = covers[time].states() == SEEN
+            ever, count = ever | seen, count + seen.sum()
+        shares += [1 - count / max(ever.sum(), 1) / len(times[:_DATES_LOOKED_AT])] * len(times)
+    return float(np.clip(round(20 * np.mean(shares) * 2 / 3) / 20, 0.1, 0.4))
+
+
 def other_dates_clouds(
     covers: Mapping[str, Cover], fraction: float, seed: int, fold: int
 ) -> dict[str, CopiedGaps]:
@@ -86,11 +102,8 @@ def other_dates_clouds(
     """
     rng = np.random.default_rng([seed, GAPS])
     spread, start = (rng.random() + fold * _GOLDEN) % 1, (rng.random() + fold * _GOLDEN) % 1
-    alike: dict[Any, list[str]] = {}
-    for time, cover in covers.items():
-        alike.setdefault((cover.projection, cover.bounds, cover.shape), []).append(time)
     rules = shifted_copies(covers, fraction, seed, fold)
-    for times in alike.values():
+    for times in _on_one_grid(covers):
         most = min(len(times) // 2, 3 * _LAG // 2)
         lag = most - int(spread * most * 2 / 3)
         for number, time in enumerate(times if lag else ()):
@@ -122,6 +135,13 @@ def within_mask(cover: Cover, domain: Domain, time: str) -> Cover:
     values = sample(domain.mask.at(time), *(side[gaps] for side in cover.centres()))
     states[gaps] = np.where(np.abs(values) > 0, GAP, OUTSIDE)
     return Cover.of(Raster(states, cover.bounds, cover.projection), cover.count, cover.is_gridded)
+
+
+def _on_one_grid(covers: Mapping[str, Cover]) -> list[list[str]]:
+    alike: dict[Any, list[str]] = {}
+    for time, cover in covers.items():
+        alike.setdefault((cover.projection, cover.bounds, cover.shape), []).append(time)
+    return [*alike.values()]
 
 
 def _labels(cover: Cover, hidden: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

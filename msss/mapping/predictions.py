@@ -31,7 +31,8 @@ from msss.model.stored import Record
 if TYPE_CHECKING:
     from msss.mapping.mapper import Mapper
 
-Blocks = dict[str, np.ndarray]
+#: A tile of each variable.
+Blocks = dict[str, Any]
 
 # Values this many observed ranges from the middle of that range are pointed out.
 _WILD = 0.75
@@ -146,7 +147,7 @@ class DateMap:
             for name, values in self.extras.probabilities(new).items():
                 put(name, values)
             if self.extras.draws:
-                put("noise_sd", np.sqrt(new.noise_variance))
+                blocks["predictive"] = new[np.isnan(observed[wanted])]
             if "depth" in self.names:
                 put("depth", self.fit.depth(at))
             guesses = new.mean[np.isnan(observed[wanted])]
@@ -159,7 +160,7 @@ class DateMap:
             blocks["filled"] = np.where(np.isnan(observed), blocks.get("mean", np.nan), observed)
         blocks["observed"] = observed
         names = [*self.names, *self.extras.thresholds]
-        names += ["observed", "noise_sd"] * bool(self.extras.draws)  # for `Realisations`
+        names += ["observed", "predictive"] * bool(self.extras.draws)  # for `Realisations`
         return {
             "blocks": {name: blocks[name] for name in names if name in blocks},
             "counts": {name: int(count) for name, count in counts.items()},

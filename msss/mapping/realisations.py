@@ -16,6 +16,7 @@ from msss.mapping.outputs import Output, count_places
 from msss.mapping.predictions import Blocks, Moment
 from msss.mapping.targets import Target
 from msss.model.estimator import MAX_DRAWN_VALUES
+from msss.model.predictive import Predictive
 from msss.runtime import progress
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ MAX_DRAWN_PLACES = 50_000_000
 
 @dataclass(frozen=True, eq=False)
 class _Piece:
-    """A tile of an output: its `observed` values, and the cells to draw, with their noise."""
+    """A tile of an output: its `observed` values, and the cells to draw, with their law."""
 
     output: Output
     moment: Moment
@@ -34,7 +35,7 @@ class _Piece:
     observed: np.ndarray
     wanted: np.ndarray
     at: dict[str, np.ndarray]
-    noise_sd: np.ndarray
+    new: Predictive
 
 
 class Realisations:
@@ -61,13 +62,12 @@ class Realisations:
         """Pass predictions on, less the blocks that only the draws need."""
         for moment, tile, blocks in predictions:
             if self._extras.draws:
-                observed, noise = blocks.pop("observed"), blocks.pop("noise_sd", None)
-                wanted, at = np.zeros(observed.shape, bool), {}
-                if noise is not None:
+                observed, new = blocks.pop("observed"), blocks.pop("predictive", None)
+                wanted, at = np.zeros(observed.shape, bool), dict[str, np.ndarray]()
+                if new is not None:
                     wanted, at = moment.cells(self._mapper.domain_, output.target).within(tile)
-                    narrow(wanted, at, (np.isfinite(noise) & np.isnan(observed))[wanted])
-                noise = (observed if noise is None else noise)[wanted].astype(np.float32)
-                self._pieces.append(_Piece(output, moment, tile, observed, wanted, at, noise))
+                    narrow(wanted, at, (np.isfinite(blocks["mean"]) & np.isnan(observed))[wanted])
+                self._pieces.append(_Piece(output, moment, tile, observed, wanted, at, new))
             yield moment, tile, blocks
 
     def write(self) -> None:
@@ -85,19 +85,13 @@ class Realisations:
         fits, first = self._mapper.fits_, 0
         rng = np.random.default_rng([self._extras.seed_for(self._mapper), count])
         for size in sizes:
-            fields = fits.draws(requests, size, rng)
-            for time, pieces in dates.items():
+            fields = fits.draws(requests, size, rng, latent=True)
+            for pieces in dates.values():
                 with progress.silent():
-                    field, fit = next(fields), fits.at(time)
-                assert fit is not None
-                noise = np.concatenate([piece.noise_sd for piece in pieces])[:, None]
-                scale = fit.predictive({name: own[:1] for name, own in pieces[0].at.items()}).scale
-                field = scale.inverse(
-                    scale.forward(field) + noise * rng.standard_normal(field.shape)
-                )
-                ends = np.cumsum([len(piece.noise_sd) for piece in pieces])
+                    field = next(fields)
+                ends = np.cumsum([len(piece.new) for piece in pieces])
                 for piece, own in zip(pieces, np.split(field, ends), strict=False):
-                    _store(piece, own, first)
+                    _store(piece, _observed(own, piece.new, rng), first)
                 progress.step("Drawing", len(sizes) * len(dates))
             first += size
 
@@ -106,6 +100,14 @@ def _joined(parts: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _observed(field: np.ndarray, new: Predictive, rng: np.random.Generator) -> np.ndarray:
+    """Add noise to latent draws, and only then bound them, as the model does."""
+    noise = rng.standard_normal(field.shape) * np.sqrt(new.noise_variance)[:, None]
+    if np.isfinite(new.freedom):
+        noise *= np.sqrt((new.freedom - 2) / rng.chisquare(new.freedom, field.shape))
+    return new.scale.inverse(field + noise)
 
 
 def _store(piece: _Piece, values: np.ndarray, first: int) -> None:

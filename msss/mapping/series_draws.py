@@ -28,6 +28,7 @@ def draws(
     requests: Sequence[tuple[str, Columns]],
     count: int,
     rng: np.random.Generator,
+    is_latent: bool,
 ) -> Iterator[np.ndarray]:
     """Yield `count` draws of the field at the places of each (time, places), in time order."""
     if not requests:
@@ -53,7 +54,7 @@ def draws(
         assert fit is not None
         if not isinstance(fit, BorrowedSurface):
             memory[:] = 0
-            yield fit.draws(at, count, rng)
+            yield fit.draws(at, count, rng, is_latent)
             continue
         latent, new = _unit_errors(fits, time, fit, at, count, rng)
         rows = np.flatnonzero(np.isin(own, places))
@@ -63,7 +64,8 @@ def draws(
         memory[slots] = 1
         if np.isfinite(freedom := fit.freedom):
             new *= np.sqrt((freedom - 2) / special.chdtri(freedom, calm))
-        yield fit.ground.scale.inverse(latent.mean[:, None] + np.sqrt(latent.field)[:, None] * new)
+        drawn = latent.mean[:, None] + np.sqrt(latent.field)[:, None] * new
+        yield drawn if is_latent else fit.ground.scale.inverse(drawn)
 
 
 def _unit_errors(

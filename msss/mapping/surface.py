@@ -84,13 +84,18 @@ class Surface:
         ]
         return blending.blended(len(at["lon"]), [own.placed for own in asked], parts)
 
-    def draws(self, at: Columns, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return joint draws of the field, with a row for each place.
+    def draws(
+        self, at: Columns, count: int, rng: np.random.Generator, latent: bool = False
+    ) -> np.ndarray:
+        """Return joint draws of the field, a row a place, perhaps on the `latent` scale.
 
         One state of `rng` gives the same fields at whatever places.
         """
         if plane := self._plane:
-            return self.sheets[0].model.sample(_matrix(plane, self.design, at), count, rng)
+            model = self.sheets[0].model
+            return (model.latent_sample if latent else model.sample)(
+                _matrix(plane, self.design, at), count, rng
+            )
         asked, own_seeds = self._ask(at), [seeds.as_seed(rng) for _ in self.sheets]
         parts = [own.model.latent_sample(own.X, count, own_seeds[own.number]) for own in asked]
         placed = [own.placed for own in asked]
@@ -99,7 +104,7 @@ class Surface:
         asked = self._ask(at, shared)
         known = [own.model.predict_distribution(own.X) for own in asked]
         draws[shared] = blending.restore_spread(draws[shared], [own.placed for own in asked], known)
-        return known[0].scale.inverse(draws)
+        return draws if latent else known[0].scale.inverse(draws)
 
     def depth(self, at: Columns) -> np.ndarray:
         """Return how many levels the selected tree uses at each place."""

@@ -27,10 +27,10 @@ from msss.model.stored import Record
 from msss.runtime import progress
 
 MAX_FOLDS = 100
-_FRACTION, _GAPS_FRACTION = 0.1, 0.3
+_FRACTION, _SHIFTED_FRACTION = 0.1, 0.3
 # By default, data with no more values than these get several folds.
 _STATION_FOLDS, _FEW_STATIONS = 10, 20_000
-_COPIES, _SMALL_SCENE = 3, 250_000
+_COPIES, _SMALL_SCENE, _SMALL_SERIES = 3, 250_000, 1_000_000
 _SAMPLED_CELLS = 20_000
 # The baseline in time works on so many dates at once, and looks so many further each way.
 _DATES_AT_ONCE, _DATES_BEYOND = 96, 32
@@ -166,23 +166,20 @@ class Trial:
     def _like(self, covers: Mapping[str, Cover]) -> list[Rules]:
         """Return folds that are like the data's gaps, or blocks on a grid that has none."""
         scheme, count = self._scheme, sum(cover.count for cover in covers.values())
-        if not all(cover.is_gridded for cover in covers.values()):
+        if not (covers and all(cover.is_gridded for cover in covers.values())):
             self.shape = "folds"
             is_few = count <= _FEW_STATIONS and scheme.fraction is None
             return self._split("random", _STATION_FOLDS if is_few else 1)
-        self._fraction = scheme.fraction or _GAPS_FRACTION
-        is_small = len(covers) == 1 and count <= _SMALL_SCENE
-        numbers = range(scheme.folds or (_COPIES if is_small else 1))
         covers = {time: gaps.within_mask(own, self._domain, time) for time, own in covers.items()}
-        for shape, rules_of in (
-            ("clouds", gaps.other_dates_clouds),
-            ("shifted", gaps.shifted_copies),
-        ):
-            folds = [rules_of(covers, self._fraction, self._seed, fold) for fold in numbers]
-            rules = (rule for own in folds for rule in own.values())
-            if any(rule.is_worthwhile() for rule in rules if rule.donor or shape == "shifted"):
-                self.shape = shape
-                return [*folds]
+        is_small = count <= (_SMALL_SCENE if len(covers) == 1 else _SMALL_SERIES)
+        numbers = range(scheme.folds or (_COPIES if is_small else 1))
+        self.shape, self._fraction = "clouds", scheme.fraction or gaps.cloud_fraction(covers)
+        folds = [gaps.other_dates_clouds(covers, self._fraction, self._seed, k) for k in numbers]
+        if not any(rule.donor and rule.is_worthwhile() for own in folds for rule in own.values()):
+            self.shape, self._fraction = "shifted", scheme.fraction or _SHIFTED_FRACTION
+            folds = [gaps.shifted_copies(covers, self._fraction, self._seed, k) for k in numbers]
+        if any(rule.is_worthwhile() for own in folds for rule in own.values()):
+            return [*folds]
         self.shape = "blocks"
         return self._split("blocks")
 

@@ -62,10 +62,10 @@ def validate(
         scene, and folds of places for stations.
     folds : int, optional
         How many fits to score. Folds of places or blocks hold out each value once. The default is
-        1, but under "gaps" 10 for up to 20,000 scattered values and 3 for a scene of up to 250,000.
+        1 but, under "gaps", 10 for small tables of stations and 3 for small grids.
     fraction : float, optional
         The share of places or blocks in a single fold (0.1), or the most of a date that copied
-        gaps may hide (0.3).
+        gaps may hide (0.1 to 0.4).
     block_km : float, optional
         The side of a block. The default is about 1/40 of the data's longer side.
     like, spacing_km, crop, max_distance_km

@@ -45,6 +45,9 @@ def test_nothing_passes_a_bound():
     )
     assert result.probability_below.max() == result.probability_above.max() == 0
     assert (result.draws.min(), result.draws.max()) == (0, 1)
+    # Far inside the dry part, noise must not lift the draws off the bound.
+    dry = result.draws.where(result.upper == 0)
+    assert dry.count() > 20 and (dry > 0).sum() < 0.1 * dry.count()
 
 
 @pytest.mark.parametrize("ending", ["nc", "zarr", "tif"])

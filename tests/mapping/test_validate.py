@@ -13,7 +13,7 @@ from msss.mapping.fill import map_target
 from msss.mapping.trial import Scheme, Trial
 from tests.cli.runs import TREE, field, run, stations
 
-MODEL = msss.MSSS(**TREE)
+MODEL, ONE_WHOLE_COPY = msss.MSSS(**TREE), Scheme(folds=1, fraction=0.5)
 
 
 def cloudy(days=(1, 2, 3, 5, 6)):
@@ -39,16 +39,16 @@ def held_out(data, seed=0, fold=0, scheme=None, **reading):
 
 def test_a_cube_loses_exactly_the_clouds_of_its_other_dates():
     cube = cloudy()
-    trial, held = held_out(cube)
+    trial, held = held_out(cube, scheme=ONE_WHOLE_COPY)
     assert trial.shape == "clouds" and held.any()
     for own, seen in zip(held.values, cube.notnull().values, strict=True):
         assert not own.any() or any((own == (gaps & seen)).all() for gaps in cube.isnull().values)
-    assert held_out(cube, chunks=300)[1].equals(held)
+    assert held_out(cube, scheme=ONE_WHOLE_COPY, chunks=300)[1].equals(held)
 
 
 def test_scores_equal_those_of_filling_by_hand():
     cube = cloudy()
-    held, scores = held_out(cube)[1], msss.validate(cube, random_state=0)
+    held, scores = held_out(cube)[1], msss.validate(cube, folds=1, random_state=0)
     kept = cube.where(~held)
     filled = msss.fill(kept, random_state=0)
     line = kept.interpolate_na("time").to_series().unstack(["lat", "lon"]).ffill().bfill()
@@ -120,11 +120,11 @@ def test_python_the_command_and_a_run_agree_on_folds_of_stations(tmp_path, capsy
 def test_a_series_run_pools_its_scenes_and_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr("msss.cli.figures.write_figures", lambda *_: None)
     cloudy().to_netcdf(tmp_path / "in.nc")
-    first, again = (run(tmp_path, inputs="in.nc", holdout="gaps").result for _ in range(2))
+    first, again = (run(tmp_path, inputs="in.nc", holdout={"folds": 1}).result for _ in range(2))
     assert again["reused"] == 5 and again["overall"] == first["overall"]
     own = first["overall"]["models"]["tree"]
     squares = [own["scores"]["mse"], *(part["mse"] for part in own["baselines"].values())]
-    scores = msss.validate(tmp_path / "in.nc", model=MODEL, random_state=0)
+    scores = msss.validate(tmp_path / "in.nc", folds=1, model=MODEL, random_state=0)
     assert np.sqrt(squares) == pytest.approx(scores.rmse)
 
 

@@ -67,6 +67,8 @@ def test_a_saved_model_gives_the_same_countries_through_the_command(mapper, tmp_
         [
             "predict",
             f"{tmp_path}/fit.nc",
+            "--spacing-km",
+            "20",
             "--zones",
             "Countries",
             "--above",
@@ -76,7 +78,7 @@ def test_a_saved_model_gives_the_same_countries_through_the_command(mapper, tmp_
         ],
         standalone_mode=False,
     )
-    table = mapper.zonal("countries", above=11)
+    table = mapper.zonal("countries", spacing_km=20, above=11)
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "z.csv"), table, rtol=1e-4)
     table = table.set_index("zone")
     assert {"Switzerland", "Liechtenstein", "France"} < set(table.index) and len(table) < 15
