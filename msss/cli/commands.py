@@ -135,10 +135,13 @@ def demo(
     overrides: Overrides = None,
 ) -> None:
     """Make a synthetic East + West albedo scene, and run it."""
-    with _importing():
-        from msss.cli.demo import run_demo
+    from msss.cli.ahead import compiling_ahead
 
-    print(run_demo(out, overrides or ()))
+    with compiling_ahead():
+        with _importing():
+            from msss.cli.demo import run_demo
+
+        print(run_demo(out, overrides or ()))
 
 
 @app.command()

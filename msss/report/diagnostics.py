@@ -72,7 +72,7 @@ def draw_trace(traces: Mapping[str, np.ndarray], heading: str) -> Figure:
             style["markevery"] = [-1] if len(trace) else None
             gain.plot(steps, trace["log_posterior"] - trace["log_posterior"][:1], **style)
             knots.plot(steps, trace["n_knots"], **style)
-        gain.set(xlabel="Iteration", ylabel="Log posterior, above the first tree's", title="Fit")
+        gain.set(xlabel="Iteration", ylabel="Gain in log posterior", title="Fit")
         knots.set(xlabel="Iteration", ylabel="Knots in the tree", ylim=(0, None), title="Size")
         knots.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         finish(canvas, dict(zip(traces, gain.lines, strict=True)), heading)

@@ -8,6 +8,7 @@ import xarray as xr
 from pyproj import Geod
 
 import msss
+from msss.cli import ahead
 from msss.cli.demo import CONFIG_NAME, run_demo
 from msss.geo import view_zenith
 from msss.studies import scene
@@ -105,3 +106,9 @@ def test_scores_under_the_clouds_are_those_of_the_written_grid(demo, tmp_path):
     assert sum(band["observations"] for band in bands) == truth["clouded_cells"]
     assert min(band["observations"] for band in bands) >= 100
     assert {"truth.png", "error.png"} <= set(summary["files"])
+
+
+def test_the_fit_that_compiles_ahead_works():
+    """Its process is silent, so nothing else would notice."""
+    exec(ahead._SMALL_FIT, names := {})
+    assert names["mean"] == pytest.approx(names["X"][:, 0] ** 2, abs=0.05)
