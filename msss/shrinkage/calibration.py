@@ -70,10 +70,8 @@ class Calibration(NamedTuple):
 def _depth(
     levels: Levels, variances: Variances, at: np.ndarray, variance: np.ndarray
 ) -> np.ndarray:
-    cells = levels.cell_keys(at)
-    return np.log(
-        variance.clip(1e-300) / (variances.place_noise.at(cells) + variances.knots.at(cells))
-    )
+    finest = variances.place_noise.at_places(levels, at) + variances.knots.at_places(levels, at)
+    return np.log(variance.clip(1e-300) / finest)
 
 
 def _hidden(levels: Levels, places: np.ndarray, shift: tuple[float, float]) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msss.kernels.dense import at
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK
 from msss.runtime.compiled import Index, inner_kernel, keep_small, kernel
 
@@ -108,9 +109,8 @@ def tips_at(cuts: Cuts, places: np.ndarray) -> np.ndarray:
 
 
 @inner_kernel
-def _touches(x: float, y: float, radius: float, boxes: np.ndarray, box: Index) -> bool:
-    gap_x = max(boxes[box, 0] - x, x - boxes[box, 2], 0.0)
-    gap_y = max(boxes[box, 1] - y, y - boxes[box, 3], 0.0)
+def _touches(x: float, y: float, radius: float, box: tuple[float, float, float, float]) -> bool:
+    gap_x, gap_y = max(max(box[0] - x, x - box[2]), 0.0), max(max(box[1] - y, y - box[3]), 0.0)
     return gap_x * gap_x + gap_y * gap_y < radius * radius
 
 
@@ -126,18 +126,20 @@ def knots_touching(
     for writing in range(2):
         keys, size = np.empty(size, np.int64), 0
         for box in range(len(boxes)):
+            sides = at(boxes, 4 * box)
+            own = sides[0], sides[1], sides[2], sides[3]
             for level in range(first_level, stop_level):
                 cells = 1 << level
-                west, south = int(boxes[box, 0] * cells), int(boxes[box, 1] * cells)
-                east = int(boxes[box, 2] * cells) + 2 * reach_x + 1
-                north = int(boxes[box, 3] * cells) + 2 * reach_y + 1
+                west, south, side = int(own[0] * cells), int(own[1] * cells), 1.0 / cells
+                east = int(own[2] * cells) + 2 * reach_x + 1
+                north = int(own[3] * cells) + 2 * reach_y + 1
                 if not writing:
                     size += (east - west) * (north - south)
                     continue
                 for j in range(south, north):
-                    y = (j - reach_y + 0.5) / cells if reach_y else 0.0
+                    y = (j - reach_y + 0.5) * side if reach_y else 0.0
                     for i in range(west, east):
-                        if _touches((i - reach_x + 0.5) / cells, y, width / cells, boxes, box):
+                        if _touches((i - reach_x + 0.5) * side, y, width * side, own):
                             keys[size] = level << 2 * INDEX_BITS | j << INDEX_BITS | i
                             size += 1
                             counts[box] += 1
@@ -184,15 +186,18 @@ def number_knots(
 
 
 @kernel
-def covering_tips(cuts: Cuts, discs: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Return (2, m) pairs of a knot and a tip, wherever it covers the tip's part of a box."""
+def covering_tips(cuts: Cuts, discs: np.ndarray, boxes: np.ndarray, small: float) -> np.ndarray:
+    """Return (2, m) pairs of a knot and a tip, wherever it covers the tip's part of a box.
+
+    The first of `boxes` is for knots whose radius is `small` or less, and the second for the rest.
+    """
     keep_small()
     n_nodes = len(cuts.parent)
     parts, waiting = np.empty((n_nodes, 4)), np.empty(n_nodes + 1, np.int64)
     for node in range(n_nodes):
         parent = cuts.parent[node]
         for side in range(4):
-            parts[node, side] = parts[parent, side] if node else box[side]
+            parts[node, side] = parts[parent, side] if node else boxes[1, side]
         if node and node == parent + 1:
             side = cuts.axis[parent] + 2
             parts[node, side] = min(parts[node, side], cuts.line[parent])
@@ -204,13 +209,15 @@ def covering_tips(cuts: Cuts, discs: np.ndarray, box: np.ndarray) -> np.ndarray:
         pairs, size = np.empty((2, size), np.int64), 0
         for knot in range(discs.shape[1]):
             x, y, radius = discs[0, knot], discs[1, knot], 1.0 / np.sqrt(discs[2, knot])
-            waiting[0], count = 0, 1
+            waiting[0], count, box = 0, 1, at(boxes, 4 * (radius > small))
             while count:
                 count -= 1
                 node = waiting[count]
-                if parts[node, 0] >= parts[node, 2] or parts[node, 1] >= parts[node, 3]:
+                west, south = max(parts[node, 0], box[0]), max(parts[node, 1], box[1])
+                east, north = min(parts[node, 2], box[2]), min(parts[node, 3], box[3])
+                if west >= east or south >= north:
                     continue
-                if not _touches(x, y, radius, parts, node):
+                if not _touches(x, y, radius, (west, south, east, north)):
                     continue
                 if cuts.square[node] < 0:
                     waiting[count], waiting[count + 1] = node + 1, cuts.right[node]
@@ -280,12 +287,15 @@ def list_fronts(cuts: Cuts, pairs: np.ndarray, kept: np.ndarray, n_fixed: int) -
                 while node >= home and latest[node] != knot:
                     latest[node], above = knot, parent[node]
                     if writing:
-                        at = starts[node] + filled[node]
-                        members[at], in_parent[at] = knot, filled[above] - (latest[above] == knot)
+                        entry = starts[node] + filled[node]
+                        members[entry], in_parent[entry] = (
+                            knot,
+                            filled[above] - (latest[above] == knot),
+                        )
                     filled[node] += 1
                     node = above
     for node in range(n_nodes):
         for column in range(n_fixed):
-            at = starts[node] + filled[node] + column
-            members[at], in_parent[at] = n_knots + column, filled[parent[node]] + column
+            entry = starts[node] + filled[node] + column
+            members[entry], in_parent[entry] = n_knots + column, filled[parent[node]] + column
     return Fronts(starts, n_own, members, in_parent)

@@ -16,7 +16,7 @@ from msss.shrinkage.mosaic import Mosaic
 from msss.shrinkage.normals import Draws
 from msss.shrinkage.patches import Job, Patches, leaves_of
 from msss.shrinkage.sweep import Message, Sweep, Variances
-from msss.shrinkage.windows import Window
+from msss.shrinkage.windows import Widening, Window
 
 _DRAWS_AT_ONCE = 256
 # The messages of this many batches of draws are kept, for callers that ask region by region.
@@ -124,7 +124,7 @@ class SweepField:
         """Return the field's mean and variance and the noise variance, (3, n)."""
         out = np.zeros((3, places.shape[1]))
         self._add(places, columns, (0, 0), True, out[:2].T)
-        out[2] = self.noise.at(self.levels.cell_keys(places))
+        out[2] = self.noise.at_places(self.levels, places)
         return out
 
     def draws(
@@ -140,6 +140,10 @@ class SweepField:
     @cached_property
     def _plane(self) -> Window:
         return Window.covering(self._patches.layout)
+
+    @cached_property
+    def _widening(self) -> Widening:
+        return Widening(self._patches.layout)
 
     def _district_messages(self) -> list[Message]:
         if self._districts is None:
@@ -171,7 +175,8 @@ class SweepField:
         if not len(out):
             return
         messages, step = self._messages(draws), min(_VALUES_A_TASK // out.shape[1], _PLACES_A_TASK)
-        dealt = self._plane.deal(places, np.arange(len(out)), np.ones(len(out)))
+        wider = self._widening(places) if self._plane.halves else np.zeros(len(out))
+        dealt = self._plane.deal(places, wider, np.arange(len(out)), np.ones(len(out)))
         shares = [
             (window, which[start : start + step], weights[start : start + step])
             for window, which, weights in dealt

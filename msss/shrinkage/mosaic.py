@@ -8,6 +8,7 @@ import numpy as np
 from msss.kernels.lattice import INDEX_BITS, INDEX_MASK, knot_keys, split_keys
 from msss.runtime import parallel
 from msss.runtime.compiled import Index, inner_kernel, kernel
+from msss.shrinkage.layout import Levels
 
 CHUNK_BITS = 5
 SIDE = 1 << CHUNK_BITS
@@ -28,11 +29,15 @@ class Mosaic:
         A chunk is square, or one row in one dimension.
     elsewhere : ndarray
         Each level's value outside the chunks.
+    fading : float
+        At d cells beyond a level's grid, the nearest value has the weight exp(-`fading` d²), and
+        `elsewhere` the rest. At 0 the edge's values run on in stripes, as version-1 models need.
     """
 
     chunks: np.ndarray
     values: np.ndarray
     elsewhere: np.ndarray
+    fading: float = 0.02
 
     @classmethod
     def uniform(cls, by_level: np.ndarray) -> "Mosaic":
@@ -49,7 +54,7 @@ class Mosaic:
             chunks.append(knot_keys(level, *np.indices(shape).reshape(2, -1)[::-1]))
             split = grid.reshape(shape[0], rows, shape[1], SIDE).swapaxes(1, 2)
             values.append(split.reshape(-1, rows, SIDE))
-        return cls(np.concatenate(chunks), np.concatenate(values), np.ones(len(grids)))
+        return cls(np.concatenate(chunks), np.concatenate(values), np.ones(len(grids)), 0.0)
 
     def span(self, level: int) -> slice:
         """Return the chunks of one level."""
@@ -62,6 +67,15 @@ class Mosaic:
     def at(self, keys: np.ndarray) -> np.ndarray:
         """Return the values of cells."""
         return _values_at(self.chunks, self.values, self.elsewhere, keys)
+
+    def at_places(self, levels: Levels, places: np.ndarray) -> np.ndarray:
+        """Return the finest level's values at (2, n) places, which may lie beyond its grid."""
+        values = self.at(levels.cell_keys(places))
+        beyond = places - places.clip(0, levels.lattice.extent[:, None])
+        outside = np.flatnonzero(beyond.any(axis=0))
+        squares = (beyond[:, outside] ** 2).sum(axis=0) * 4.0 ** (levels.count - 1)
+        values[outside] -= np.expm1(-self.fading * squares) * (self.elsewhere[-1] - values[outside])
+        return values
 
     def near(self, box: np.ndarray, margin: float) -> "Mosaic":
         """Return the part within `margin`, and a further chunk, of a box in root cells."""

@@ -86,14 +86,14 @@ def _require(agree: bool) -> None:
 
 
 def _of_mosaic(mosaic: Mosaic) -> Record:
-    return {"chunks": mosaic.chunks, "values": mosaic.values, "elsewhere": mosaic.elsewhere}
+    return {name: getattr(mosaic, name) for name in ("chunks", "values", "elsewhere", "fading")}
 
 
 def _as_mosaic(record: Record, levels: Levels) -> Mosaic:
     chunks, values, elsewhere = record["chunks"], record["values"], record["elsewhere"]
     shape = len(chunks), SIDE ** (levels.lattice.n_dims - 1), SIDE
     _require(values.shape == shape and elsewhere.shape == (levels.count,))
-    return Mosaic(chunks, values, elsewhere)
+    return Mosaic(chunks, values, elsewhere, float(record["fading"]))
 
 
 def _as_messages(record: Record, levels: Levels) -> list[Message]:

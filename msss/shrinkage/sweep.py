@@ -15,6 +15,7 @@ from msss.shrinkage.layout import Levels, Square, run_edges
 from msss.shrinkage.mosaic import Mosaic
 from msss.shrinkage.normals import Draws
 from msss.shrinkage.unknown import add_unknown
+from msss.shrinkage.windows import MOST_BEYOND
 from msss.shrinkage.workspace import NO_FACTORS, workspace
 
 MEAN = Draws.of(0, 0)
@@ -129,6 +130,7 @@ class Sweep:
         Leave this many levels and the fixed columns unsolved, for `message`.
     asked : ndarray, optional
         A box anywhere in which the result may be wanted. Otherwise it is known at the points only.
+        Over `windows.CLEAR` from the data, it may be wanted `windows.MOST_BEYOND` the box too.
 
     Attributes
     ----------
@@ -179,7 +181,9 @@ class Sweep:
         tips = cuts.square.argsort()[len(spans) - 1 :]
         pairs = np.array([knots, tips.repeat(counts)])
         if asked is not None:
-            pairs = np.hstack([pairs, dissection.covering_tips(cuts, discs, asked)])
+            leaf = 0.5 ** levels.level_of(0)
+            boxes = asked + np.outer([0, MOST_BEYOND * leaf], [-1, -1, 1, 1])
+            pairs = np.hstack([pairs, dissection.covering_tips(cuts, discs, boxes, leaf / 2)])
         self.keys = np.concatenate([keys, np.arange(-1, -1 - levels.n_fixed, -1)])
         self.prior = np.concatenate([variances.knots.at(keys), variances.fixed])
         stays = self.keys < (-levels.n_fixed if kept is None else kept << 2 * INDEX_BITS)
@@ -224,7 +228,9 @@ class Sweep:
             shape = shapes[: levels.count], lattice.reach, float(lattice.width), lattice.profile
             target = found[1].reshape(-1, 1) if with_variance else found
             room = np.empty(len(lattice.stencil[0]) * (self._draws.size + 3))
-            add_unknown(places, self._known, prior, *shape, self._draws, room, target)
+            add_unknown(
+                places, self._known, prior, mosaic.fading, *shape, self._draws, room, target
+            )
         found = found.T if with_variance else found
         out = np.empty(found.shape)
         out[order] = found

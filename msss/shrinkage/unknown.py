@@ -16,6 +16,7 @@ def add_unknown(
     places: np.ndarray,
     known: np.ndarray,
     prior: tuple[np.ndarray, np.ndarray, np.ndarray],
+    fading: float,
     shapes: np.ndarray,
     reach: tuple[int, int],
     width: float,
@@ -26,8 +27,8 @@ def add_unknown(
 ) -> None:
     """Add to (n, m) `out` the variance, or draws, of every knot not in the hash table `known`.
 
-    `prior` holds the arrays of a `Mosaic`, and `shapes` each level's columns and rows of cells. The
-    lattice has no edge: a knot beyond its level's grid has the variance of the nearest one on it.
+    `prior` and `fading` are those of a `Mosaic`, and `shapes` has each level's columns and rows of
+    cells. The lattice has no edge: it has knots beyond its grids too.
     `room` needs m + 3 elements for each knot that covers a cell.
     """
     reach_x, reach_y = reach
@@ -45,7 +46,8 @@ def add_unknown(
                 for j in range(row, row + 2 * reach_y + 1):
                     for i in range(column, column + 2 * reach_x + 1):
                         key = top | (j & INDEX_MASK) << INDEX_BITS | i & INDEX_MASK
-                        near = top | min(max(j, 0), last_j) << INDEX_BITS | min(max(i, 0), last_i)
+                        near_i, near_j = min(max(i, 0), last_i), min(max(j, 0), last_j)
+                        near = top | near_j << INDEX_BITS | near_i
                         if key == near and at(known, 0)[slot_of(known, key)] == key:
                             continue
                         xs[count], ys[count] = (
@@ -53,6 +55,10 @@ def add_unknown(
                             j - reach_y + 0.5 if reach_y else y,
                         )
                         variance, own = value_at(*prior, near), at(sizes, count * m)
+                        if key != near:
+                            beyond = float(i - near_i) ** 2 + float(j - near_j) ** 2
+                            lost = 1.0 - np.exp(-fading * beyond)
+                            variance += lost * (at(prior[2], level)[0] - variance)
                         for draw in range(m):
                             own[draw] = 0.0
                         own[0] = 0.0 if drawing else variance

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from msss.shrinkage.layout import BLOCK, Layout
 
@@ -16,6 +17,31 @@ MOST_LEAVES = 200
 # A domain of up to this many times a window's size is cheaper in one piece.
 _WHOLE = 1.5
 _ENDLESS = 1e30
+# In leaves: how far from the nearest leaf's centre a blend starts to widen, and by how much.
+CLEAR, MOST_BEYOND = 2.0, 5.0
+
+
+class Widening:
+    """How far beyond their overlap windows are blended at a place, in root cells.
+
+    Windows differ most far from the data. The field is smooth there, so a narrow blend would show.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._levels, self._side = layout.levels, 0.5 ** layout.levels.level_of(0)
+        self._codes = layout.levels.codes(layout.squares[0], 0)
+        self._centres = KDTree(layout.squares[0].T + 0.5)
+
+    def __call__(self, places: np.ndarray) -> np.ndarray:
+        """Return it for (2, n) places."""
+        squares, out = self._levels.squares(places, 0), np.zeros(places.shape[1])
+        codes, scaled = self._levels.codes(squares, 0), places / self._side
+        occupied = self._codes.take(self._codes.searchsorted(codes), mode="clip") == codes
+        away = ~occupied | (np.floor(scaled) != squares).any(axis=0)
+        farthest = CLEAR + 2 * MOST_BEYOND
+        distances = self._centres.query(scaled[:, away].T, distance_upper_bound=farthest)[0]
+        out[away] = (distances.clip(CLEAR, farthest) - CLEAR) / 2 * self._side
+        return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,18 +82,24 @@ class Window:
         return halved(_ENDLESS * np.array([-1, -1, 1, 1]), np.arange(len(sizes)), most * _WHOLE)
 
     def deal(
-        self, places: np.ndarray, which: np.ndarray, weights: np.ndarray
+        self, places: np.ndarray, wider: np.ndarray, which: np.ndarray, weights: np.ndarray
     ) -> Iterator[tuple["Window", np.ndarray, np.ndarray]]:
-        """Yield each window that some places fall in, with their numbers and its share of each."""
+        """Yield each window that some places fall in, with their numbers and its share of each.
+
+        `wider` is the `Widening` at every place.
+        """
         if not self.halves:
             yield self, which, weights
             return
         start, stop = self.halves[1].box[self.axis], self.halves[0].box[self.axis + 2]
-        share = ((places[self.axis, which] - start) / (stop - start)).clip(0, 1)
+        margin = wider[which]
+        share = ((places[self.axis, which] - start + margin) / (stop - start + 2 * margin)).clip(
+            0, 1
+        )
         share *= share * (3 - 2 * share)
         for half, own in zip(self.halves, (1 - share, share), strict=True):
             if (within := np.flatnonzero(own)).size:
-                yield from half.deal(places, which[within], weights[within] * own[within])
+                yield from half.deal(places, wider, which[within], weights[within] * own[within])
 
     def outside(self, layout: Layout) -> Iterator[tuple[int, np.ndarray]]:
         """Yield by rank the squares that stand for the data beyond it: the farther, the larger."""

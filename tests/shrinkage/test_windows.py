@@ -69,7 +69,8 @@ def test_draws_are_right_at_each_place_and_in_their_mean_over_windows(case):
 
 def test_the_windows_shares_of_a_place_sum_to_one(case):
     places, total = case.asked[0], np.zeros(case.asked[0].shape[1])
-    dealt = list(case.field._plane.deal(places, np.arange(len(total)), np.ones(len(total))))
+    wider = case.field._widening(places)
+    dealt = list(case.field._plane.deal(places, wider, np.arange(len(total)), np.ones(len(total))))
     for _, which, weights in dealt:
         total[which] += weights
     assert len(dealt) > 3
