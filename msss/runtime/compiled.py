@@ -16,6 +16,7 @@ import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 from numba.core.types import unliteral
 from numba.extending import intrinsic
 
@@ -122,6 +123,12 @@ class _Cache(FunctionCache):
             return {}
 
         self._cache_file._load_index = load_index_unless_stale
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba would first load all that it needs in order to compile, for a third of a second.
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
     def _index_key(self, sig: Any, codegen: Any) -> tuple:
         package = self._dispatcher.py_func.__module__.partition(".")[0]

@@ -201,7 +201,7 @@ class Sweep:
 
     def message(self, square: Square) -> Message:
         """Return what is left on the `kept` variables."""
-        self._climb(NO_FACTORS)
+        self._climb(NO_FACTORS, self._loosened(square))
         idle, own, size = self._plan.nodes[0, fronts.IDLE : fronts.SIZE + 1].tolist()
         matrix = np.empty((size - own) * (size - own + 1 + 2 * self._draws.size) // 2)
         fronts.pack(workspace.take("fronts", 0), self._plan.nodes, self._draws.size, matrix)
@@ -235,6 +235,22 @@ class Sweep:
         out = np.empty(found.shape)
         out[order] = found
         return out
+
+    def _loosened(self, square: Square) -> np.ndarray:
+        """Return the prior variances of a square's own copies of the knots.
+
+        Independent copies of a knot on a border add up to less than the knot over long waves, so
+        messages would claim too much. Dividing each variance by the share of the kernel that lies
+        inside would mend that if there were data all round. Its square root allows for gaps.
+        """
+        n_dims, side = self._levels.lattice.n_dims, 0.5 ** self._levels.level_of(square[0])
+        inset = side / 2 - abs(
+            self._discs[:n_dims] - (np.array(square[1 : 1 + n_dims])[:, None] + 0.5) * side
+        )
+        within = (0.5 + 0.65 * inset * np.sqrt(self._discs[2])).clip(0.1, 1)
+        prior = self.prior.copy()
+        prior[: within.shape[1]] /= np.sqrt((within * within * (3 - 2 * within)).prod(axis=0))
+        return prior
 
     def _descend(
         self,
@@ -294,17 +310,17 @@ class Sweep:
                 room = workspace.take("factors", length // 2)
                 factors = NO_FACTORS._replace(single=room.view(np.float32))
                 # A small pivot betrays fixed columns that the data can hardly tell apart.
-                single = self._climb(factors) * largest > 1
+                single = self._climb(factors, self.prior) * largest > 1
             if not single:
                 factors = NO_FACTORS._replace(double=workspace.take("factors", length))
-                self._climb(factors)
+                self._climb(factors, self.prior)
             workspace.factors = factors
             workspace.holds = self._plan
         return workspace.factors
 
-    def _climb(self, factors: fronts.Factors) -> float:
+    def _climb(self, factors: fronts.Factors, prior: np.ndarray) -> float:
         work, data = workspace.take("fronts", self._needs[0]), (self._inputs, self._basis())
-        least = fronts.climb(work, factors, self._plan, *data, self.keys, self.prior, self._draws)
+        least = fronts.climb(work, factors, self._plan, *data, self.keys, prior, self._draws)
         if not least:
             raise InputError(
                 "The posterior is singular to rounding. Check for weights or covariates that "

@@ -67,3 +67,21 @@ def test_a_blas_with_64_bit_integers_is_refused():
     require_32_bit_integers(ctypes.cast(narrow, ctypes.c_void_p).value)
     with pytest.raises(ImportError, match="64-bit"):
         require_32_bit_integers(ctypes.cast(wide, ctypes.c_void_p).value)
+
+
+def test_a_cache_that_names_a_class_of_another_release_is_passed_over(tmp_path, monkeypatch):
+    text = """
+from collections import namedtuple
+from msss.runtime.compiled import kernel
+Old = namedtuple("Old", "x")
+@kernel
+def first(pair):
+    return pair.x
+"""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for name in ("Old", "Newer"):
+        (tmp_path / "renamed.py").write_text(text.replace("Old", name))
+        sys.modules.pop("renamed", None)
+        module = importlib.import_module("renamed")
+        assert module.first(getattr(module, name)(3)) == 3

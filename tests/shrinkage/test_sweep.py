@@ -1,3 +1,6 @@
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -73,3 +76,15 @@ def test_far_from_data_the_variance_and_the_draws_are_the_priors(case):
     draws = case.field.draws(places, columns, 3000, np.random.default_rng(2))
     assert not mean.any() and variance.min() > 0.2
     np.testing.assert_allclose(draws.var(axis=1), variance, rtol=0.12)
+
+
+def test_local_variances_fade_beyond_the_lattice(case):
+    field, (width, height) = copy.copy(case.field), case.lattice.extent
+    knots, noise = (replace(own, fading=0.02) for own in (field.variances.knots, field.noise))
+    field.variances, field.noise = field.variances._replace(knots=knots), noise
+    field._name = "fading"
+    # Whole root cells apart, so that the kernels are the same at each.
+    places = np.array([np.full(3, width + 60), np.arange(3) * (height > 0) + 0.3 * (height > 0)])
+    _, variance, noise = field.moments(places, np.zeros((3, 3)))
+    np.testing.assert_allclose(variance, variance[0])
+    np.testing.assert_allclose(noise, 1)

@@ -6,7 +6,7 @@ import dask
 import numpy as np
 import pytest
 
-from msss.shrinkage import windows
+from msss.shrinkage import fronts, stored, sweep, windows
 from tests.dense import make_lattice
 from tests.shrinkage.fields import knot_grids, make_field, prior_draw
 
@@ -23,7 +23,9 @@ class Case:
         values = prior_draw(lattice, grids, places, rng) + columns[1]
         values += 0.1 * rng.normal(size=len(values))
         table = np.vstack([places, columns[0], columns, values])[:, :n][:, ~gaps[:n]]
-        self.make = lambda: make_field(lattice, table, grids, np.array([100.0, 1e6]), 0.01)
+        self.make = lambda noise=0.01: make_field(
+            lattice, table, grids, np.array([1e2, 1e6]), noise
+        )
         self.asked = places[:, n:] * 1.1 - 0.1 * (lattice.extent[:, None] > 0), columns[:, n:]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(windows, "MOST_LEAVES", 10**9)
@@ -82,3 +84,39 @@ def test_a_pickled_field_keeps_its_messages(case):
     few = [part[:, :5] for part in case.asked]
     np.testing.assert_allclose(copy.moments(*few)[0], case.found[0, :5], atol=0.05)
     assert len(copy._districts) == len(case.field.stored_messages())
+
+
+def test_three_places_from_a_stored_field_sweep_little_of_the_data(case, monkeypatch):
+    field, swept, climb = case.field, [], fronts.climb
+    copy = stored.from_record(stored.to_record(field), field.lattice, field.levels.n_fixed)
+
+    def counting(work, factors, plan, inputs, *others):
+        swept.append(inputs.n_leaves)
+        return climb(work, factors, plan, inputs, *others)
+
+    monkeypatch.setattr(fronts, "climb", counting)
+    monkeypatch.setattr(windows, "MOST_LEAVES", 40)
+    copy.moments(np.array([[0.1, 0.12, 0.14], [0.0, 0.0, 0.0]]), np.ones((2, 3)))
+    assert 0 < sum(swept) < field._patches.layout.squares[0].shape[1] / 2
+
+
+def test_single_precision_is_used_only_where_it_changes_nothing_that_matters(case, monkeypatch):
+    few = [part[:, :300] for part in case.asked]
+    monkeypatch.setattr(windows, "MOST_LEAVES", 100)
+    tiny = case.make(1e-6).moments(*few)
+    monkeypatch.setattr(sweep, "_SINGLE_RANGE", 0.0)
+    double = case.make().moments(*few)
+    assert not np.array_equal(double, case.found[:, :300])
+    np.testing.assert_allclose(case.found[0, :300], double[0], atol=1e-5)
+    np.testing.assert_allclose(case.found[1, :300], double[1], rtol=1e-3)
+    np.testing.assert_array_equal(tiny, case.make(1e-6).moments(*few))
+
+
+def test_no_crease_shows_where_windows_meet_outside_the_data(case, monkeypatch):
+    if case.field.lattice.n_dims == 1:
+        return
+    places = np.array([np.linspace(0, 3.3, 400), np.full(400, -0.8)])
+    monkeypatch.setattr(windows, "MOST_LEAVES", 10**9)
+    exact = case.make().moments(places, np.ones((2, 400)))
+    error = (case.field.mean(places, np.ones((2, 400))) - exact[0]) / np.sqrt(exact[1])
+    assert abs(np.diff(error)).max() < 5e-4
