@@ -12,7 +12,7 @@ inputs:
 variable: AOD
 region: conus
 covariates: [satellite]  # an offset of West from East
-holdout: {kind: both, fraction: 0.1, block_km: 100}
+holdout: {kind: gaps, folds: 1}
 models:
   new-prior: {unselected: zero, roots: 10, nu: 1}
   hyper-g: {unselected: zero, roots: 10, nu: 1, g_prior: hyper-g, split_prior: [1, 5], max_iter: 1000}

@@ -10,7 +10,7 @@ title: GOES-16 land surface temperature, 2019-08-18 03:03 UTC
 inputs: ../data/OR_ABI-L2-LSTC-M6_G16_s20192300301568_e20192300304341_c20192300305136.nc
 variable: LST
 region: conus
-holdout: {kind: both, fraction: 0.1, block_km: 100}
+holdout: {kind: gaps, folds: 1}
 models:
   new-prior: {unselected: zero, roots: 10, nu: 1}
   hyper-g: {unselected: zero, roots: 10, nu: 1, g_prior: hyper-g, split_prior: [1, 5], max_iter: 1000}

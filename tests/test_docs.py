@@ -6,7 +6,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import typer
@@ -104,7 +103,8 @@ def test_the_tutorial_runs(msss, data_dir):
     assert models["default"]["scores"]["crps"] < models["published"]["scores"]["crps"]
     assert pd.read_csv("temperatures.csv")["mean"].between(290, 310).tolist() == [True] * 3
     assert names["afternoon"]["mean"].between(315, 330).tolist() == [True] * 8
-    assert 0 < np.std(names["draws"].mean(axis=0)) < names["draws"].std(axis=1).mean()
+    oklahoma = names["states"].set_index("zone").loc["Oklahoma"]
+    assert 290 < oklahoma["lower"] < oklahoma["upper"] < oklahoma["lower"] + 1 < 310
 
 
 @each_page
