@@ -14,7 +14,7 @@ from msss.io.formats.tables import write_csv
 from msss.io.timeline import Timeline, spoken
 from msss.mapping.holdout import KINDS
 from msss.mapping.scoring import NEAREST, SCORES
-from msss.report import diagnostics, pictures, series, style
+from msss.report import diagnostics, pictures, series, style, zone_means
 from msss.report.base_map import BaseMap
 from msss.report.dated_maps import MOST_ROWS, DateRow, draw_dates, spread, value_label
 from msss.report.panels import ColourScale, Panel, draw_maps, with_units
@@ -89,7 +89,8 @@ def series_figures(
             panels.append(Panel(labels[time].removesuffix(" UTC"), picture, scale, remark))
         share = "all" if len(panels) == len(labels) else f"{len(panels)}, evenly spread, of the"
         clock = " Times are UTC." * labels[timeline.times[0]].endswith("UTC")
-        note = f"{what}, on {share} {len(labels):,} dates.{clock}"
+        gaps = " The inputs skip some dates." * bool(summary["breaks"])
+        note = f"{what}, on {share} {len(labels):,} dates.{gaps}{clock}"
         return draw_maps(frame, panels, heading=heading, note=note)
 
     values = ColourScale.spanning(value_label(summary), [*observed.values()] or layers("mean"))
@@ -102,6 +103,17 @@ def series_figures(
         yield summary["interval_sheets"][name], sheet(spans, widths, "Interval width", heading)
     yield "scores.png", series.draw_scores(timeline, summary["scenes"], summary["units"], title)
     yield from _validation(summary, summary["overall"])
+
+
+def zone_figures(summary: dict, zones: pd.DataFrame | None, timeline: Timeline) -> Figures:
+    """Draw the zonal means, if there are any."""
+    if zones is None or zones["mean"].isna().all():
+        return
+    label, title = value_label(summary), summary["title"]
+    if "time" in zones:
+        yield "zones.png", zone_means.draw_zone_series(zones, timeline, label, title)
+    else:
+        yield "zones.png", zone_means.draw_zones(zones, label, title)
 
 
 def write_scores(path: Path, summary: dict) -> None:

@@ -56,6 +56,7 @@ def output_names(config: Config, is_series: bool, has_truth: bool = False) -> li
     """Return every file that a run may write."""
     files = [file for own in model_files(config).values() for file in own.values()]
     stems = [*_FIGURES, *(["scores"] if is_series else _SCENE_FIGURES), *_TRUTH_FIGURES * has_truth]
+    stems += ["zones"] * bool(config.zones)
     for kind in ("contact", "interval") * is_series:
         stems += [name.removesuffix(".png") for name in sheet_names(config, kind).values()]
     files += [f"{stem}.{ending}" for ending in {"png", config.figures.format} for stem in stems]

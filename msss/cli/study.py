@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -132,9 +133,10 @@ class Study:
             "grid": self._describe_grid(),
             "notes": notes,
         }
+        zones = None
         if self.zones:
-            table = pd.concat(self.zone_means, names=["model"]).reset_index("model")
-            write_frame(staging / folder.ZONES, table, summary["synthetic"])
+            zones = pd.concat(self.zone_means, names=["model"]).reset_index("model")
+            write_frame(staging / folder.ZONES, zones, summary["synthetic"])
             summary["zones"] = {"name": self.zones.name, "file": folder.ZONES}
         progress.step("Drawing")
         if inputs.is_series:
@@ -154,9 +156,10 @@ class Study:
                 summary |= {"true_effects": scene_truth.EFFECTS, "truth": comparison.scores}
             held_out = self.split.block_edges(date.read())
             drawn = figures.scene_figures(summary, album, date, held_out, traces, comparison)
+        drawn = chain(drawn, figures.zone_figures(summary, zones, inputs.timeline))
         figures.write_figures(staging, drawn, config.figures.format)
         page = "series.html" if inputs.is_series else "scene.html"
-        write_report(staging / folder.REPORT, page, summary)
+        write_report(staging / folder.REPORT, page, summary, zones)
         folder.write_summary(staging, summary)
         return summary
 

@@ -5,16 +5,18 @@ import io
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 from ruamel.yaml import YAML
 
 from msss.report.diagnostics import HOLDOUT_NAMES
 from msss.report.style import shortened
 
-_MOST_LISTED = 12
+_MOST_LISTED, _MOST_ZONE_ROWS = 12, 1000
 _FILTER_NAMES = {
     "missing": "No value",
     "valid_range": "Outside the valid range",
@@ -50,8 +52,10 @@ def in_time_order(rows: Iterable[dict]) -> list[dict]:
     return sorted(rows, key=lambda row: ("time" not in row, len(at := row.get("time", "")), at))
 
 
-def write_report(path: Path, template: str, summary: dict[str, Any]) -> None:
-    """Write the page, embedding the figures that lie beside it."""
+def write_report(
+    path: Path, template: str, summary: dict[str, Any], zones: pd.DataFrame | None
+) -> None:
+    """Write the page, with any zonal means, embedding the figures that lie beside it."""
 
     def embedded(name: str) -> str | None:
         file = path.parent / name
@@ -65,13 +69,21 @@ def write_report(path: Path, template: str, summary: dict[str, Any]) -> None:
         lstrip_blocks=True,
     )
     pages.filters |= {"number": _number, "whole": "{:,.0f}".format, "yaml": _yaml}
-    pages.filters |= {"root": _root, "percent": _percent, "km": _km, "listed": _listed}
+    pages.filters |= {
+        "root": _root,
+        "fine": partial(_number, digits=5),
+        "percent": _percent,
+        "km": _km,
+        "listed": _listed,
+    }
     pages.filters["held"] = _is_scored
     pages.tests["about_maps"] = lambda note: note.startswith("Maps show")
     pages.globals |= {"embedded": embedded, "holdouts": HOLDOUT_NAMES, "filters": _FILTER_NAMES}
     pages.globals |= {"model_in_words": _model_in_words, "maps_in_words": _maps_in_words}
     pages.globals |= {"next_figure": itertools.count(1).__next__, "in_time_order": in_time_order}
-    page = pages.get_template(template).render(run=summary, units=shown_units(summary))
+    page = pages.get_template(template).render(
+        run=summary, units=shown_units(summary), zones=_zone_rows(zones)
+    )
     path.write_text(page, encoding="utf-8")
 
 
@@ -79,31 +91,23 @@ def text_report(summary: dict[str, Any]) -> str:
     """Return the run's main figures as a few lines."""
     lines = [shortened(summary["title"], 200)]
     if "scenes" in summary:
-        return (
-            f"{lines[0]}\n{len(summary['scenes']):,} scenes mapped ({summary['reused']:,} of them "
-            f"by an earlier run), {len(summary['failures']):,} failed; seed {summary['seed']}"
+        lines.append(
+            f"{len(summary['scenes']):,} scenes mapped ({summary['reused']:,} of them by an "
+            f"earlier run), {len(summary['failures']):,} failed; seed {summary['seed']}"
         )
+        overall = summary["overall"]
+        return "\n".join([*lines, overall["holdout"]["text"], *_held_out(overall["models"])])
+    models = {shortened(name, 40): model for name, model in summary["models"].items()}
     lines += [f"{summary['observations']:,} observations; seed {summary['seed']}"]
-    lines += [summary["holdout"]["text"], ""]
-    rows, effects = [["model", "size", "seconds", "hold-out", "RMSE", "CRPS", "coverage"]], []
-    for name, model in summary["models"].items():
-        name = shortened(name, 40)
-        fit = [name, knots_in_words(model), f"{model['seconds']:.1f}"]
-        for kind, part in model["holdouts"].items():
-            mse, crps, coverage = (part["scores"][key] for key in ("mse", "crps", "coverage"))
-            rows.append([*fit, kind, _root(mse), _number(crps), f"{coverage:.3f}"])
-            fit = [""] * 3
-        if not model["holdouts"]:
-            rows.append([*fit, "none", "", "", ""])
-        effects += [
-            f"{name}: {covariate} effect {_number(effect['mean'])} "
-            f"(95%: {_number(effect['lower'])} to {_number(effect['upper'])})"
-            for covariate, effect in model["covariates"].items()
-        ]
-    for kind, part in model["holdouts"].items():
-        for name, scores in part["baselines"].items():
-            rows.append([name, "baseline", "", kind, _root(scores["mse"]), "", ""])
-    lines += _aligned(rows if _is_scored(summary["models"]) else [row[:3] for row in rows])
+    fits = [[name, knots_in_words(own), f"{own['seconds']:.1f}"] for name, own in models.items()]
+    lines += [summary["holdout"]["text"], "", *_aligned([["model", "size", "seconds"], *fits])]
+    lines += _held_out(models)
+    effects = [
+        f"{name}: {covariate} effect {_number(effect['mean'])} "
+        f"(95%: {_number(effect['lower'])} to {_number(effect['upper'])})"
+        for name, model in models.items()
+        for covariate, effect in model["covariates"].items()
+    ]
     if truth := summary.get("truth"):
         rows = [["under the clouds", "RMSE", "RMSE with noise", "coverage"]]
         methods = {name: own["scores"] for name, own in truth["models"].items()}
@@ -115,6 +119,28 @@ def text_report(summary: dict[str, Any]) -> str:
         f"True {name} effect: {value}" for name, value in summary.get("true_effects", {}).items()
     ]
     return "\n".join(lines + ["", *effects, *summary["notes"]] * bool(effects))
+
+
+def _held_out(models: Mapping[str, dict]) -> list[str]:
+    """Return a table of scores for each kind of hold-out, with the baselines last."""
+    lines = []
+    for kind, first in next(iter(models.values()))["holdouts"].items():
+        rows = [[f"held-out {kind}", "RMSE", "CRPS", "coverage"]]
+        for name, model in models.items():
+            if own := model["holdouts"].get(kind):
+                mse, crps, coverage = (own["scores"][key] for key in ("mse", "crps", "coverage"))
+                rows.append([shortened(name, 40), _root(mse), _number(crps), f"{coverage:.3f}"])
+        rows += [[name, _root(own["mse"]), "", ""] for name, own in first["baselines"].items()]
+        lines += ["", *_aligned(rows)]
+    return lines
+
+
+def _zone_rows(zones: pd.DataFrame | None) -> list[dict]:
+    """Return the rows of a table that a page has room for, with a zone's models together."""
+    if zones is None or len(zones) > _MOST_ZONE_ROWS:
+        return []
+    together = (own for _, own in zones.groupby("zone", sort=False))
+    return [row for own in together for row in own.to_dict("records")]
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
@@ -153,8 +179,8 @@ def _listed(items: Iterable[str], between: str = ", ") -> str:
     return between.join(items[:_MOST_LISTED]) + more
 
 
-def _percent(share: float | None) -> str:
-    return "" if share is None else "Under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+def _percent(share: Any) -> str:
+    return "" if pd.isna(share) else "Under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
 def _km(distance: float) -> str:
@@ -165,11 +191,11 @@ def _root(mse: float | None) -> str:
     return _number(mse and math.sqrt(mse))
 
 
-def _number(value: float | None) -> str:
-    """Write four significant digits, keeping trailing zeros so that a column lines up."""
+def _number(value: float | None, digits: int = 4) -> str:
+    """Write some significant digits, keeping trailing zeros so that a column lines up."""
     if value is None or not math.isfinite(value):
         return "n/a"
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:#.4g}"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:#.{digits}g}"
 
 
 def _yaml(content: Any) -> str:

@@ -110,7 +110,7 @@ def draw_scores(timeline: Timeline, scenes: Sequence[dict], units: str, heading:
     with figure((9.4, 6.0 if is_scored else 3.0)) as canvas:
         count, *others = canvas.subplots(1 + 2 * is_scored, sharex=True, squeeze=False)[:, 0]
         lines.line(count, [own.get("observations", np.nan) for own in dated], color="#111111")
-        count.set(title="Observations", ylabel="Values kept", ylim=(0, None))
+        count.set(title="Observations", ylabel="Values kept", ylim=(0, 1.08 * count.get_ylim()[1]))
         count.yaxis.set_major_formatter("{x:,.0f}")
         legend = {}
         if len(scenes) < len(dated):

@@ -25,7 +25,7 @@ def draw_zones(table: pd.DataFrame, label: str, heading: str) -> Figure:
     with figure((8.0, height)) as canvas:
         axes = canvas.subplots()
         for index, own in enumerate(models.values()):
-            own = own.drop_duplicates("zone").set_index("zone").reindex(zones)
+            own = own.set_index("zone").reindex(zones)
             rows = np.arange(len(zones)) + 0.7 * ((index + 0.5) / len(models) - 0.5)
             look = model_line(index)
             axes.hlines(rows, own["lower"], own["upper"], color=look["color"], lw=1)
@@ -41,29 +41,33 @@ def draw_zones(table: pd.DataFrame, label: str, heading: str) -> Figure:
 
 
 def draw_zone_series(table: pd.DataFrame, timeline: Timeline, label: str, heading: str) -> Figure:
-    """Draw each zone's means through time. The table's ``step`` is a position in the timeline."""
+    """Draw each zone's means through time. Each model has a row for every zone and time."""
     zones, note = _ranked(table, _MOST_SERIES)
     lines, models = TimeLines(timeline), [*table["model"].unique()]
+    handles: dict[str, Any] = {}
     columns = 1 + (len(zones) > 3)
     rows = math.ceil(len(zones) / columns)
     height = 1.7 + 1.6 * rows
     with figure((9.4, height)) as canvas:
         for place, zone in enumerate(zones[::-1]):
-            axes, handles = canvas.add_subplot(rows, columns, place + 1), []
+            axes = canvas.add_subplot(rows, columns, place + 1)
             for index, model in enumerate(models):
                 own = table[(table["zone"] == zone) & (table["model"] == model)]
-                own = own.drop_duplicates("step").set_index("step")
-                own, look = own.reindex(range(len(timeline.times))), model_line(index)
+                if own.empty:
+                    continue
+                look = model_line(index)
                 lines.band(axes, own["lower"], own["upper"], look["color"], None)
-                handles.append(lines.line(axes, own["mean"], **look))
+                handles[model] = lines.line(axes, own["mean"], **look)
             axes.set_title(shortened(f"{letter(place)} {zone}", 50), y=1)
             lines.label(axes)
             if place < len(zones) - columns:
-                axes.set(xlabel="", xticklabels=[])
+                axes.set_xlabel("")
+                axes.tick_params(labelbottom=False)
+                axes.xaxis.offsetText.set_visible(False)
         canvas.supylabel(shortened(label, int(height * 13)), size=8.5)
         canvas.text(0.5, 1 - 0.5 / height, f"Zonal means, with 95% intervals{note}", ha="center")
         canvas.subplots_adjust(0.1, 0.9 / height, 0.98, 1 - 0.85 / height, 0.16, 0.35)
-        _finish(canvas, handles, models, heading)
+        _finish(canvas, [*handles.values()], [*handles], heading)
     return canvas
 
 
@@ -72,7 +76,7 @@ def _ranked(table: pd.DataFrame, most: int) -> tuple[list[Any], str]:
     means = table.groupby("zone", sort=False)["mean"].mean()
     zones = spread(list(means.dropna().sort_values().index), most)
     is_all = len(zones) == len(means)
-    return zones, "" if is_all else f": {len(zones)} of {len(means):,} zones, lowest to highest"
+    return zones, "" if is_all else f": {len(zones)} of {len(means):,} zones, across their range"
 
 
 def _finish(canvas: Figure, handles: Sequence[Any], models: Sequence[Any], heading: str) -> None:

@@ -1,8 +1,11 @@
+import json
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.text import Text
+from shapely import box
 
 from msss.cli import figures
 from tests.cli.runs import TREE, field, run, stations
@@ -81,3 +84,15 @@ def test_a_bad_figure_is_refused_before_the_fit_or_else_spares_the_result(msss, 
     status, _, err = msss("fill", "in.nc", "-o", "a.nc", "--plot", "a.png", "--plot-at", "8,47")
     assert status == 1 and "only one time" in err
     assert {path.name for path in tmp_path.iterdir()} == {"in.nc", "a.nc"}
+
+
+@pytest.mark.parametrize("days", [[1], [1, 2]])
+def test_zonal_means_are_drawn_and_listed_as_text(tmp_path, drawn, days):
+    zone = {"properties": {"name": r"<b>$\x$"}, "geometry": box(7, 46, 9, 48).__geo_interface__}
+    zones = {"type": "FeatureCollection", "features": [{"type": "Feature"} | zone]}
+    (tmp_path / "zones.geojson").write_text(json.dumps(zones))
+    field(days).to_netcdf(tmp_path / "in.nc")
+    run(tmp_path, inputs="in.nc", zones="zones.geojson", holdout="none")
+    mean = pd.read_csv(tmp_path / "out" / "zones.csv")["mean"].iloc[-1]
+    assert r"<b>$\x$" in drawn["zones.png"]
+    assert r"&lt;b&gt;$\x$ tree" in words(tmp_path) and f"{mean:.3f}" in words(tmp_path)
