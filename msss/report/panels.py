@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from msss.geo.raster import Raster
 from msss.report.base_map import BaseMap, PlainMap
@@ -187,7 +187,7 @@ def _colour_bar(canvas: Figure, axes: Axes, scale: ColourScale, inches: float, r
         bar.locator = LogLocator(subs=subs if decades < 0.7 * inches else (1,))
     else:
         bar.locator = mpl.ticker.MaxNLocator(max(round(1.6 * inches), 3), steps=[1, 2, 5, 10])
-    bar.formatter = FuncFormatter(lambda value, _: f"{value:.6g}".replace("-", "−"))
+    bar.formatter = StrMethodFormatter("{x:.6g}")
     axes.xaxis.set_minor_locator(NullLocator())
     axes.tick_params(length=2, pad=2, labelsize=8)
 

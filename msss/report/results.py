@@ -65,7 +65,7 @@ class Result:
         try:
             steps = open_steps(catalog, "mean", crs=crs)
         except NoCoordinatesError:
-            if not labelled.is_labelled(origin):
+            if not labelled.is_labelled(origin) or origin["mean"].squeeze().ndim < 2:
                 raise
             steps = open_steps(describe(labelled.in_own_plane(origin, "mean")), "mean", crs=NOWHERE)
         timeline = Timeline([time_of(step) for step in steps], steps[0].calendar)
