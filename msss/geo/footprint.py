@@ -105,8 +105,8 @@ class Footprint:
         lon, lat, own = self._gathered(values)
         search = NearestPoint(lon, lat).query if self.on_earth else _planar_search(lon, lat)
 
-        def find(*places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            distance, index = search(*places)
+        def find(lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            distance, index = search(lon, lat)
             return distance, own[index]
 
         return find

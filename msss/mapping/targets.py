@@ -115,6 +115,9 @@ class Target:
             spacing = spacing_km * per_km
         else:
             raise InputError(f"spacing_km is {spacing_km!r}. Give a number above zero.")
+        if projection.is_geographic:  # a world that ends within a cell would leave it blank
+            west = round((projection.center_lon - 180) / spacing) * spacing
+            projection = replace(projection, center_lon=float(west + 180))
         areas = {}
         if not has_plane:
             areas = {time: _reach(own, projection, spacing) for time, own in extents.items()}

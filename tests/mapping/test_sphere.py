@@ -4,6 +4,7 @@ import dask.array
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import xarray as xr
 
 import msss
@@ -14,6 +15,7 @@ from msss.io.dates import Observations
 from msss.io.scene import Tally
 from msss.mapping.design import Design
 from msss.mapping.surface import Surface
+from msss.mapping.targets import Target
 from tests.command import in_process
 
 CHARTS = Band(37.0), Cap(1), Cap(-1)
@@ -229,6 +231,14 @@ def test_a_stray_station_or_a_distant_site_costs_no_detail(
     assert command("fill", tmp_path / "in.csv", "-o", tmp_path / "out.csv", "--seed", 0)[0] == 0
     # Alone, a site of 1,300 stations comes to 0.035, and one of 650 to 0.047.
     assert rmse(pd.read_csv(tmp_path / "out.csv")["mean"][1300:], field[1300:]) < 0.06
+
+
+def test_the_map_of_a_coarse_global_grid_has_no_blank_column():
+    lon, lat = np.meshgrid(np.arange(-180.0, 180, 6), np.arange(-87.0, 90, 6))
+    extent = observed(lon.ravel(), lat.ravel()).footprint.extent
+    target = Target.covering({"day": extent}, None, None)
+    assert len(target.grid.x) * np.diff(target.grid.x)[0] == pytest.approx(360)
+    assert shapely.contains_xy(target.areas["day"], target.grid.x, 0).all()
 
 
 def test_a_global_cube_has_no_seam():
