@@ -21,7 +21,7 @@ from msss.shrinkage.outliers import ABSENT
 from msss.shrinkage.patches import Patches
 
 _ROUNDS, _DAMPING = 3, 0.6
-_BESIDE, _THINNING = 4, 12
+_BESIDE, _THINNING = 4, 32
 # Responses are single precision, so one on a bound may miss it by this many sd.
 _ON_BOUND = 1e-5
 

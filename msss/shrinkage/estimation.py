@@ -41,6 +41,8 @@ _FEW_LEAVES, _DIRTY = 256, 0.005
 _WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 3, 2
 # Beyond this, coarse levels are estimated from the districts, whose messages are a quarter as many.
 _MOST_TILES_AT_ONCE = 2048
+# The sd of the window for local variances, in cells of their level.
+_WINDOW = 3.0
 _STAGE = "variances"
 
 
@@ -127,8 +129,9 @@ def _whole_rounds(
     for turn in range(_WHOLE_ROUNDS + _LOCAL_WHOLE_ROUNDS):
         sweep, sums = Sweep(levels, variances, none, messages), Sums(layout, coarse)
         sums.add(Evidence.of_knots(sweep, sweep.evidence(none.table)[0]))
-        knots.update(sums, coarse, local=turn >= _WHOLE_ROUNDS)
+        knots.update(sums, coarse, _WINDOW if turn >= _WHOLE_ROUNDS else None)
         progress.step(_STAGE)
+    knots.even_out(coarse)
 
 
 def estimate_field(
@@ -157,7 +160,7 @@ def estimate_field(
     for turn in range(1, _MOST_TILE_ROUNDS + 1):
         of_knots, of_noise = _tile_round(patches, variances, prepared.doubts)
         knots = knots or KnotVariances(layout, start.by_level, selected())
-        change = knots.update(of_knots, tile_levels(levels), local=True)
+        change = knots.update(of_knots, tile_levels(levels), _WINDOW)
         occupied = of_noise.values[1] > 0
         variances = Variances(knots.mosaic, fixed, of_noise.noise(levels.count))
         del of_knots, of_noise

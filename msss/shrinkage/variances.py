@@ -14,8 +14,8 @@ from msss.shrinkage.tiles import Evidence
 # The floor keeps fronts positive definite to rounding when the data has no noise.
 NOISE_FLOOR, _KNOT_FLOOR, _KNOT_CEILING = 1e-6, 1e-9, 1e3
 FIRST_NOISE, _FIRST_KNOT = 0.05, 0.2
-# The local windows' sd, in cells of their level.
-_WINDOW, _NOISE_WINDOW = 3.0, 1.5
+# The sd of the noise's local window, in finest cells.
+_NOISE_WINDOW = 1.5
 # How many degrees of freedom an estimate borrows: a window from the wider one, a level from its
 # two neighbours, and a level's selected knots from the rest.
 _PSEUDO_KNOTS, _PSEUDO_NOISE = 4.0, 8.0
@@ -108,18 +108,24 @@ class KnotVariances:
         self._selected = levels.keys(level, column, row)[level > 0]
 
     def even_out(self, levels: range) -> None:
-        """Give some levels one variance each, averaged with those of the levels beside it.
+        """Average some levels' log variances with those of the levels beside them.
 
-        Neighbouring levels can stand in for each other, so the fixed point undoes a zigzag slowly.
+        Neighbouring levels can stand in for each other, so the data hardly tells a zigzag from a
+        smooth course, and the smooth one fills gaps better.
         """
         by_level = self.mosaic.elsewhere
-        logs = np.pad(np.log(by_level), 1, mode="edge")
-        by_level[levels] = np.exp(np.convolve(logs, [0.25, 0.5, 0.25], "valid"))[levels]
+        logs = np.pad(np.log(by_level), 1, mode="reflect", reflect_type="odd")
+        factors = np.exp(np.convolve(logs, [0.25, -0.5, 0.25], "valid"))
         for level in levels:
-            self.mosaic.values[self.mosaic.span(level)] = by_level[level]
+            by_level[level] *= factors[level]
+            own = self.mosaic.values[self.mosaic.span(level)]
+            _rounded(np.multiply(own, factors[level], out=own))
 
-    def update(self, sums: Sums, levels: range, local: bool) -> float:
-        """Set some levels' variances from one round's sums. Return the rms change in their logs."""
+    def update(self, sums: Sums, levels: range, window: float | None) -> float:
+        """Set some levels' variances from one round's sums. Return the rms change in their logs.
+
+        `window` is the sd of the local window, in cells of each level, or None for no local factor.
+        """
         chunks, values, by_level = self.mosaic.chunks, self.mosaic.values, self.mosaic.elsewhere
         flat, floors = sums.values.reshape(2, -1), []
         for level in levels:
@@ -136,7 +142,7 @@ class KnotVariances:
             own[0] /= rest
             flat[0, at] *= np.sqrt(rest / larger)
         span = slice(self.mosaic.span(levels[0]).start, self.mosaic.span(levels[-1]).stop)
-        factor = local_ratio(sums.chunks, sums.values, _WINDOW, _PSEUDO_KNOTS) if local else 1.0
+        factor = local_ratio(sums.chunks, sums.values, window, _PSEUDO_KNOTS) if window else 1.0
         probes = np.s_[:, ::4, ::4]
         before, freedom = values[span][probes].copy(), sums.values[1][probes] + 1e-12
         np.multiply(by_level[chunks[span] >> 2 * INDEX_BITS, None, None], factor, out=values[span])
