@@ -25,9 +25,9 @@ _BOX, _SHIFTS = 8, ((0.33, 0.5), (0.67, 0.25), (0.5, 0.8))
 _FEWEST_TESTED, _BANDS = 100, 3
 # Copies of gaps should hide a share of the points in this range. Otherwise a disc is hidden.
 _HIDDEN, _DISC = (0.05, 0.5), 0.2
-# So few gaps make a noisy test: errors up to the first multiple of those expected are put down to
-# chance, and from the second on they are believed whole.
-_CHANCE, _BELIEVED = 1.4, 1.8
+# One gap can be unlucky, so the mildest test counts. Errors up to the first multiple of those
+# expected are put down to chance, and from the second on they are believed whole.
+_CHANCE, _BELIEVED = 1.1, 1.4
 # A field is smooth if variances fall by this much, or more surely that much, over two levels. Its
 # test is then believed, and flatters by so much in each band: the variances were fitted to it.
 _STEEP, _FLATTERY = (40, 200), (0.5, 1.0, 2.0)
@@ -47,7 +47,7 @@ class Calibration(NamedTuple):
     ----------
     depths, factors : ndarray
         The field's variance is multiplied by these factors at these depths into a gap. A depth is
-        the log of that variance over those of the noise and of the finest knots there.
+        the log of that variance over those of the noise there and of the finest level.
     freedom, inflation : float
         The degrees of freedom of the Student's t, and a factor on all variances.
     overshoots : bool
@@ -70,7 +70,7 @@ class Calibration(NamedTuple):
 def _depth(
     levels: Levels, variances: Variances, at: np.ndarray, variance: np.ndarray
 ) -> np.ndarray:
-    finest = variances.place_noise.at_places(levels, at) + variances.knots.at_places(levels, at)
+    finest = variances.place_noise.at_places(levels, at) + variances.knots.elsewhere[-1]
     return np.log(variance.clip(1e-300) / finest)
 
 
@@ -119,15 +119,16 @@ def _widening(patches: Patches, variances: Variances) -> Calibration:
         near = variances.near(np.append(low, low + _BOX) * side, 0.0)
         reads = patches.holding(levels.codes(squares, 0))
         jobs.append((partial(_test, levels, near, squares, shift), reads))
-    found = np.hstack(list(patches.run(iter(jobs), "testing")))
+    tests = list(patches.run(iter(jobs), "testing"))
+    found = np.hstack(tests)
     if found.shape[1] < 10 * _BANDS:
         return Calibration.none()
     by_level, depths, factors = variances.knots.elsewhere, [], []
     steepest = np.max(by_level[:-2] / by_level[2:], initial=1)
     smooth = np.interp(np.log(steepest), np.log(_STEEP), [0, 1])
+    squares = [np.quantile(own[1] / own[2:].sum(axis=0), 0.95) for own in tests if own.size]
+    belief = max(np.interp(np.sqrt(min(squares)) / 1.96, [_CHANCE, _BELIEVED], [0, 1]), smooth)
     for depth, error, variance, noise in np.array_split(found[:, found[0].argsort()], _BANDS, 1):
-        excess = np.sqrt(np.quantile(error / (variance + noise), 0.95)) / 1.96
-        belief = max(np.interp(excess, [_CHANCE, _BELIEVED], [0, 1]), smooth)
         needed = np.quantile((error / 1.96**2 - noise) / variance, 0.95)
         depths.append(np.median(depth))
         factors.append((1 + belief * max(needed - 1, 0)) * (1 + smooth * _FLATTERY[len(factors)]))

@@ -33,16 +33,18 @@ from msss.shrinkage.variances import (
 )
 
 _SAMPLED_LEAVES, _MOST_SAMPLED_TILES = 100, 64
-_SAMPLE_ROUNDS = 8
+_SAMPLE_ROUNDS = 10
 # All tiles are swept until the log variances move by less than this, rms: on most fields, once.
 # They are swept twice if the leaves are few, or this share of the points is under strict doubt.
 _MOST_TILE_ROUNDS, _SETTLED = 3, 1.1
-_FEW_LEAVES, _DIRTY = 256, 0.005
+_FEW_LEAVES, _DIRTY = 2048, 0.005
 _WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 3, 2
 # Beyond this, coarse levels are estimated from the districts, whose messages are a quarter as many.
 _MOST_TILES_AT_ONCE = 2048
 # The sd of the window for local variances, in cells of their level.
 _WINDOW = 3.0
+# A coarse window spans rough and smooth ground alike, so its factors are raised to this power.
+_CONTRAST = 1.4
 _STAGE = "variances"
 
 
@@ -131,7 +133,7 @@ def _whole_rounds(
         sums.add(Evidence.of_knots(sweep, sweep.evidence(none.table)[0]))
         knots.update(sums, coarse, _WINDOW if turn >= _WHOLE_ROUNDS else None)
         progress.step(_STAGE)
-    knots.even_out(coarse)
+    knots.even_out(coarse, _CONTRAST)
 
 
 def estimate_field(

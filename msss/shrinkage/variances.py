@@ -107,19 +107,20 @@ class KnotVariances:
         # Roots are in every tree, so being selected says nothing about them.
         self._selected = levels.keys(level, column, row)[level > 0]
 
-    def even_out(self, levels: range) -> None:
+    def even_out(self, levels: range, contrast: float = 1.0) -> None:
         """Average some levels' log variances with those of the levels beside them.
 
         Neighbouring levels can stand in for each other, so the data hardly tells a zigzag from a
-        smooth course, and the smooth one fills gaps better.
+        smooth course, and the smooth one fills gaps better. Local factors are raised to `contrast`.
         """
         by_level = self.mosaic.elsewhere
         logs = np.pad(np.log(by_level), 1, mode="reflect", reflect_type="odd")
         factors = np.exp(np.convolve(logs, [0.25, -0.5, 0.25], "valid"))
         for level in levels:
-            by_level[level] *= factors[level]
             own = self.mosaic.values[self.mosaic.span(level)]
-            _rounded(np.multiply(own, factors[level], out=own))
+            local = (own / by_level[level]) ** contrast
+            by_level[level] *= factors[level]
+            own[:] = _rounded((by_level[level] * local).clip(_KNOT_FLOOR, _KNOT_CEILING))
 
     def update(self, sums: Sums, levels: range, window: float | None) -> float:
         """Set some levels' variances from one round's sums. Return the rms change in their logs.
