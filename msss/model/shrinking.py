@@ -18,7 +18,7 @@ from msss.model.training import MIN_POINTS, Baseline
 from msss.runtime import parallel
 from msss.runtime.chunks import Chunks
 from msss.shrinkage import geometry
-from msss.shrinkage.calibration import CalibratedField, Calibration, calibrate
+from msss.shrinkage.calibration import CalibratedField, Corrections, calibrate
 from msss.shrinkage.censoring import Bounds, Censored, propagate, stand_in
 from msss.shrinkage.estimation import estimate_field, sampled_start, start_like
 from msss.shrinkage.field import SweepField
@@ -177,7 +177,7 @@ def _estimate(
     start = start_like(like.sweep, patches) if like else sampled_start(patches, fixed)
     field = estimate_field(patches, prepared, start, fixed, selected)
     # The test in gaps cannot tell an intermittent field's heavy tails from too narrow an interval.
-    earlier = Calibration.none() if censored else like.calibration if like else None
+    earlier = Corrections.none() if censored else like.calibration if like else None
     calibration = calibrate(patches, field.variances, prepared.n_places, earlier)
     if censored:
         anew = partial(SweepField, patches, field.variances, field.noise, field.typical_noise)

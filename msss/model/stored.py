@@ -19,7 +19,7 @@ from msss.model.fitting import Fit, Posterior
 from msss.model.scale import LOG_LIMIT, Scale
 from msss.model.training import Baseline
 from msss.shrinkage import stored as sweeps
-from msss.shrinkage.calibration import CalibratedField, Calibration
+from msss.shrinkage.calibration import CalibratedField, Corrections
 from msss.trees.field import TreeField
 from msss.trees.fitting import Tree
 
@@ -138,7 +138,7 @@ def from_version_1(groups: dict[str, Record]) -> Record:
     else:
         lattice = Lattice(**_give(groups["lattice"], _LATTICE))
         field = sweeps.from_version_1(lattice, groups["sweep_field"], [*groups["points"].values()])
-        field["calibration"] = _take(Calibration.none(), _CALIBRATION)
+        field["calibration"] = _take(Corrections.none(), _CALIBRATION)
     return {
         **{key: own[key] for key in ("arguments", "seed", "metadata", "feature_names", "effects")},
         **{key: groups[key] for key in ("baseline", "lattice")},
@@ -159,7 +159,7 @@ def _field_to_record(field: Posterior) -> Record:
 
 def _field_from_record(record: Record, lattice: Lattice, n_fixed: int) -> Posterior:
     if record["kind"] == "sweep":
-        calibration = Calibration(**_give(record["calibration"], _CALIBRATION))
+        calibration = Corrections(**_give(record["calibration"], _CALIBRATION))
         return CalibratedField(sweeps.from_record(record, lattice, n_fixed), calibration)
     field = TreeField(lattice, **_give(record, _TREE_FIELD))
     size = len(field.keys) + n_fixed

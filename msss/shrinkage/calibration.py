@@ -40,7 +40,7 @@ _WIDEST = 2.0
 _POINTS_A_DEGREE, _LEAST_FREEDOM, _NORMAL_FROM = 3, 3.0, 200
 
 
-class Calibration(NamedTuple):
+class Corrections(NamedTuple):
     """How the posterior is corrected.
 
     Attributes
@@ -62,7 +62,7 @@ class Calibration(NamedTuple):
     overshoots: bool = False
 
     @classmethod
-    def none(cls) -> "Calibration":
+    def none(cls) -> "Corrections":
         """Return the calibration that changes nothing."""
         return cls(np.zeros(1), np.ones(1))
 
@@ -108,7 +108,7 @@ def _test(
     return np.array([depth, (table[-1] - mean) ** 2, variance, table[2] ** -2])
 
 
-def _widening(patches: Patches, variances: Variances) -> Calibration:
+def _widening(patches: Patches, variances: Variances) -> Corrections:
     """Return the widening that some boxes of the data call for."""
     levels, leaves = patches.layout.levels, patches.layout.squares[0]
     jobs, side = [], 0.5 ** levels.level_of(0)
@@ -122,7 +122,7 @@ def _widening(patches: Patches, variances: Variances) -> Calibration:
     tests = list(patches.run(iter(jobs), "testing"))
     found = np.hstack(tests)
     if found.shape[1] < 10 * _BANDS:
-        return Calibration.none()
+        return Corrections.none()
     by_level, depths, factors = variances.knots.elsewhere, [], []
     steepest = np.max(by_level[:-2] / by_level[2:], initial=1)
     smooth = np.interp(np.log(steepest), np.log(_STEEP), [0, 1])
@@ -133,15 +133,15 @@ def _widening(patches: Patches, variances: Variances) -> Calibration:
         depths.append(np.median(depth))
         factors.append((1 + belief * max(needed - 1, 0)) * (1 + smooth * _FLATTERY[len(factors)]))
     if max(factors) == 1:
-        return Calibration.none()
+        return Corrections.none()
     # Among data, the variances were fitted to be right.
     among_data = min(np.quantile(found[0], 0.05), depths[0] - 0.5)
-    return Calibration(np.array([among_data, *depths]), np.maximum.accumulate([1.0, *factors]))
+    return Corrections(np.array([among_data, *depths]), np.maximum.accumulate([1.0, *factors]))
 
 
 def calibrate(
-    patches: Patches, variances: Variances, n_places: int, like: Calibration | None
-) -> Calibration:
+    patches: Patches, variances: Variances, n_places: int, like: Corrections | None
+) -> Corrections:
     """Return the corrections that a fit needs. One `like` another takes over its test in gaps."""
     levels, by_level = patches.layout.levels, variances.knots.elsewhere
     spare = max(n_places - levels.n_fixed, 1)
@@ -150,15 +150,15 @@ def calibrate(
     tails = (freedom, inflation) if freedom < _NORMAL_FROM else (np.inf, 1.0)
     counts = patches.layout.cell_counts()
     overshoots = n_places >= _FEWEST_TESTED and by_level[counts >= _MANY_CELLS].sum() > _OVERSHOOT
-    return Calibration(*(like or _widening(patches, variances))[:2], *tails, bool(overshoots))
+    return Corrections(*(like or _widening(patches, variances))[:2], *tails, bool(overshoots))
 
 
 @dataclass(frozen=True, eq=False)
 class CalibratedField:
-    """A `SweepField` with its `Calibration`."""
+    """A `SweepField` with its `Corrections`."""
 
     sweep: SweepField
-    calibration: Calibration
+    calibration: Corrections
 
     @property
     def freedom(self) -> float:
