@@ -153,7 +153,8 @@ def main() -> None:
         print(json.dumps(row))
         return
     costs = ["Seconds", "CPU seconds", "Peak GB"]
-    for test in options.tests or ["gaps", "dates", "draws", "scaling"]:
+    # Draws come last: they run in this process, whose peak memory a child would inherit.
+    for test in sorted(options.tests or [*DATA, "scaling", "draws"], key="draws".__eq__):
         if test == "draws":
             print_table(["goes_pampas", "Value", "Cases"], check_draws())
         elif test == "scaling":
