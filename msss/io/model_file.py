@@ -53,7 +53,7 @@ def write_records(
                 file.comment = "Fitted to SYNTHETIC data"
         # The lock is released between arrays, whose tasks may have to read NetCDF themselves.
         try:
-            vectors, index = _Vectors(file), {}
+            vectors, index = _Joined(file), {}
             for name, record in records:
                 arrays: list = []
                 values = _set_arrays_aside(vectors, record, [], arrays)
@@ -67,7 +67,7 @@ def write_records(
                 file.close()
 
 
-class _Vectors:
+class _Joined:
     """Appends to a file's vectors. Small arrays wait to be written together, which is quicker."""
 
     def __init__(self, file: netCDF4.Dataset) -> None:
@@ -102,7 +102,7 @@ class _Vectors:
         self._waiting, self._waiting_bytes = {}, 0
 
 
-def _set_arrays_aside(vectors: _Vectors, value: Any, path: list, arrays: list) -> Any:
+def _set_arrays_aside(vectors: _Joined, value: Any, path: list, arrays: list) -> Any:
     """Return a value with None for each array, which is written and listed in `arrays`."""
     if isinstance(value, np.ndarray):
         flat = value.ravel().view("uint8") if value.dtype == bool else value.ravel()

@@ -1,7 +1,7 @@
 """Predictive distributions on the data's own scale."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -35,8 +35,9 @@ class Predictive:
         return len(self.latent_mean)
 
     def __getitem__(self, points: Any) -> "Predictive":
-        names = "latent_mean", "field_variance", "noise_variance"
-        return replace(self, **{name: np.atleast_1d(getattr(self, name)[points]) for name in names})
+        parts = self.latent_mean, self.field_variance, self.noise_variance
+        mean, field, noise = (np.atleast_1d(part[points]) for part in parts)
+        return Predictive(self.scale, mean, field, noise, self.freedom)
 
     @property
     def mean(self) -> np.ndarray:

@@ -123,20 +123,22 @@ def _widening(patches: Patches, variances: Variances) -> Corrections:
     found = np.hstack(tests)
     if found.shape[1] < 10 * _BANDS:
         return Corrections.none()
-    by_level, depths, factors = variances.knots.elsewhere, [], []
+    by_level, depths, factors = variances.knots.elsewhere, [], [1.0]
     steepest = np.max(by_level[:-2] / by_level[2:], initial=1)
     smooth = np.interp(np.log(steepest), np.log(_STEEP), [0, 1])
-    squares = [np.quantile(own[1] / own[2:].sum(axis=0), 0.95) for own in tests if own.size]
-    belief = max(np.interp(np.sqrt(min(squares)) / 1.96, [_CHANCE, _BELIEVED], [0, 1]), smooth)
+    mildest = min(np.quantile(own[1] / own[2:].sum(axis=0), 0.95) for own in tests if own.size)
+    belief = max(np.interp(np.sqrt(mildest) / 1.96, [_CHANCE, _BELIEVED], [0, 1]), smooth)
     for depth, error, variance, noise in np.array_split(found[:, found[0].argsort()], _BANDS, 1):
         needed = np.quantile((error / 1.96**2 - noise) / variance, 0.95)
         depths.append(np.median(depth))
-        factors.append((1 + belief * max(needed - 1, 0)) * (1 + smooth * _FLATTERY[len(factors)]))
+        factors.append(
+            (1 + belief * max(needed - 1, 0)) * (1 + smooth * _FLATTERY[len(factors) - 1])
+        )
     if max(factors) == 1:
         return Corrections.none()
     # Among data, the variances were fitted to be right.
     among_data = min(np.quantile(found[0], 0.05), depths[0] - 0.5)
-    return Corrections(np.array([among_data, *depths]), np.maximum.accumulate([1.0, *factors]))
+    return Corrections(np.array([among_data, *depths]), np.maximum.accumulate(factors))
 
 
 def calibrate(

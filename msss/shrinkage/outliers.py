@@ -93,7 +93,7 @@ def screen(points: Points, screening: Screening) -> np.ndarray:
     marks, sides = scene.marks(marks, 0, 1)
     # A crowd of suspects on one side, as under missed cloud, hides others. So look again, harder.
     far, doubtful = (np.bincount(sides[marks >= least] > 0, minlength=2) for least in (SUSPECT, 1))
-    side = far.argmax()
+    side = int(far.argmax())
     is_dirty = far[side] >= max(_DIRTY * len(points), _FEWEST_DIRTY, _BEYOND_TAIL * doubtful[side])
     for width in _DIRTY_WIDTHS if is_dirty else ():
         marks |= scene.marks(marks, 2 * side - 1, width)[0]

@@ -67,10 +67,11 @@ def _screen(screening: Screening, box: np.ndarray, own: int, *patches: Points) -
 
 def _screen_jobs(patches: Patches, screening: Screening) -> Iterator[Job]:
     levels, districts = patches.layout.levels, patches.layout.squares[DISTRICT]
-    side = 0.5 ** levels.level_of(DISTRICT)
+    side, codes = 0.5 ** levels.level_of(DISTRICT), levels.codes(districts, DISTRICT)
     for patch, own in enumerate(patches.split(districts, DISTRICT)):
         around = (own[:, :, None] + np.mgrid[-1:2, -1:2].reshape(2, 1, -1)).reshape(2, -1).clip(0)
-        held = np.intersect1d(*(levels.codes(each, DISTRICT) for each in (around, districts)))
+        held = levels.codes(around, DISTRICT)
+        held = held[codes.take(codes.searchsorted(held), mode="clip") == held]
         reads = patches.holding(held)
         box = patches.box(patch) + _MARGIN * side * np.array([-1, -1, 1, 1])
         yield partial(_screen, screening, box, reads.index(patch)), reads
