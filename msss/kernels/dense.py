@@ -174,6 +174,15 @@ def transpose(builder: Any, target: Any, source: Any, stride: Any) -> None:
 
 
 @_operation
+def add_masked(builder: Any, target: Any, source: Any, mask: Any) -> None:
+    """Add those of four doubles whose integer in `mask` is -1, and not those whose is 0."""
+    simd, here = _Vectors(builder, 4), (_INDEX(0), 0)
+    bits, values = simd.load(mask, *here), simd.load(source, *here)
+    chosen = builder.bitcast(builder.and_(builder.bitcast(values, bits.type), bits), values.type)
+    simd.store(builder.fadd(simd.load(target, *here), chosen), target, *here)
+
+
+@_operation
 def copy_eight(builder: Any, target: Any, source: Any) -> None:
     """Copy eight elements."""
     simd = _Vectors(builder, 8)

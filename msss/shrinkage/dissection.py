@@ -44,33 +44,32 @@ class Fronts(NamedTuple):
 
 
 @kernel
-def cut(centres: np.ndarray, weights: np.ndarray, orders: np.ndarray, side: float) -> Cuts:
-    """Halve some squares again and again, evenly by weight and where the seam is short.
+def cut(centres: np.ndarray, orders: np.ndarray, side: float) -> Cuts:
+    """Halve some squares again and again, evenly and where the seam is short.
 
     `centres` holds their (2, m) columns and rows, in units of `side`. `orders` sorts them along
     each axis, and is overwritten.
     """
     keep_small()
-    n_nodes = 2 * len(weights) - 1
+    n_squares = centres.shape[1]
+    n_nodes = 2 * n_squares - 1
     table, line = np.full((6, n_nodes), -1), np.zeros(n_nodes)
     parent, right, square, axes = table[0], table[1], table[2], table[3]
     first, stop = table[4], table[5]
-    first[0], stop[0] = 0, len(weights)
-    spare = np.empty(len(weights), np.int64)
+    first[0], stop[0] = 0, n_squares
+    spare = np.empty(n_squares, np.int64)
     for node in range(n_nodes):
         low, high = first[node], stop[node]
         if high - low == 1:
             square[node] = orders[0, low]
             continue
-        total, least, middle, best = 0.0, np.inf, low, 0
-        for i in range(low, high):
-            total += weights[orders[0, i]]
+        total, least, middle, best = high - low, np.inf, low, 0
         for axis in range(2):
             i, before, behind, last = low, 0.0, 0.0, 0
             while i < high:
                 start, here, ahead = i, centres[axis, orders[axis, i]], 0.0
                 while i < high and centres[axis, orders[axis, i]] == here:
-                    ahead += weights[orders[axis, i]]
+                    ahead += 1
                     i += 1
                 if start > low:
                     seam = min(behind, ahead) * (here == last + 1) + 0.5

@@ -12,13 +12,15 @@ import numpy as np
 
 from msss.kernels.basis import RUN, Basis, next_design
 from msss.kernels.cholesky import eliminate, keep
-from msss.kernels.dense import COLUMNS, ROWS, Pointer, at, copy, multiply
+from msss.kernels.dense import COLUMNS, ROWS, Pointer, add_masked, at, copy, multiply
 from msss.runtime.compiled import inner_kernel, keep_small, lean_kernel
 from msss.shrinkage.normals import Draws, add_normals
 
 # The columns of `Plan.nodes`. FIRST is where a node's lists start. OWN and SIZE count rows, with
 # the IDLE ones. FRONT and KEPT are where its front and its factor start in their arrays.
 PARENT, RIGHT, SQUARE, FIRST, IDLE, OWN, SIZE, STRIDE, FRONT, KEPT, FIELDS = range(11)
+# The integers in one of `_list_moves`.
+MOVE = 6
 
 
 class Plan(NamedTuple):
@@ -86,27 +88,62 @@ def allot(nodes: np.ndarray, m: int, slots: np.ndarray) -> tuple[int, int, int, 
 
 
 @inner_kernel
-def _assemble(work: Pointer, nodes: Pointer, number: int, in_parent: Pointer, m: int) -> None:
+def _list_moves(
+    child: Pointer, parent: Pointer, in_parent: Pointer, m: int, moves: Pointer
+) -> Pointer:
+    """List how a child's row adds to its parent's, a vector at a time. Return the list's end.
+
+    A move is the first of four columns in the parent, the same in the child, and a mask.
+    """
+    keep_small()
+    targets, size, first, shift = at(in_parent, child[FIRST] - child[IDLE]), child[SIZE], -1, 0
+    for j in range(child[OWN], size + m):
+        column = targets[j] + parent[IDLE] if j < size else parent[SIZE] + j - size
+        if column & -4 != first or j - column != shift:
+            first, shift = column & -4, j - column
+            moves[0], moves[1] = first, first + shift
+            moves[2] = moves[3] = moves[4] = moves[5] = 0
+            moves = at(moves, MOVE)
+        moves[(column & 3) - 4] = -1
+    moves[0] = -1
+    return moves
+
+
+@inner_kernel
+def _add_row(row: Pointer, i: int, source: Pointer, moves: Pointer) -> Pointer:
+    """Add to row `i`, from about its diagonal on. Return the first move that was needed."""
+    while moves[0] < i & -4:
+        moves = at(moves, MOVE)
+    move = moves
+    while move[0] >= 0:
+        add_masked((at(row, move[0]), at(source, move[1]), at(move, 2)))
+        move = at(move, MOVE)
+    return moves
+
+
+@inner_kernel
+def _assemble(
+    work: Pointer, nodes: Pointer, number: int, in_parent: Pointer, m: int, room: Pointer
+) -> None:
     """Set a front to the sum of its children's boundaries, a row at a time while it is in cache."""
     node = at(nodes, number * FIELDS)
-    idle, size, stride = node[IDLE], node[SIZE], node[STRIDE]
-    left, right, left_done, right_done = at(node, FIELDS), at(nodes, node[RIGHT] * FIELDS), 0, 0
+    idle, size, stride, n_children = node[IDLE], node[SIZE], node[STRIDE], 2 * (node[SQUARE] < 0)
+    # Each child's node, its next row and its moves. The two take turns.
+    one = other = node, 0, room
+    for turn in range(n_children):
+        child = at(nodes, (node[RIGHT] if turn else number + 1) * FIELDS)
+        one, other = other, (child, child[OWN], room)
+        room = at(_list_moves(child, node, in_parent, m, room), 1)
     for i in range(size + 3 & -4):
         row = at(work, node[FRONT] + i * stride)
-        for j in range(max(i - COLUMNS, 0) & -8, stride):
+        for j in range(max(i - 8, 0) & -4, min(size + m + 11 & -4, stride)):
             row[j] = 0.0
-        for _ in range(2 if node[SQUARE] < 0 else 0):
-            own = left[OWN]
-            count, targets = left[SIZE] - own, at(in_parent, left[FIRST] + own - left[IDLE])
-            if left_done < count and targets[left_done] == i - idle:
-                source = at(work, left[FRONT] + (own + left_done) * left[STRIDE] + own)
-                target = at(row, idle)
-                for j in range(left_done, count):
-                    target[targets[j]] += source[j]
-                for j in range(m):
-                    row[size + j] += source[count + j]
-                left_done += 1
-            left, right, left_done, right_done = right, left, right_done, left_done
+        for _ in range(n_children):
+            child, j, moves = one
+            if j < child[SIZE] and in_parent[child[FIRST] + j - child[IDLE]] == i - idle:
+                moves = _add_row(row, i, at(work, child[FRONT] + j * child[STRIDE]), moves)
+                j += 1
+            one, other = other, (child, j, moves)
 
 
 @lean_kernel
@@ -128,7 +165,7 @@ def climb(
     m, n_fixed, least, nodes = draws.size, len(inputs.columns), np.inf, at(plan.nodes, 0)
     room, chosen = at(basis.room, 0), at(basis.chosen, 0)
     for number in range(len(plan.nodes) - 1, -1, -1):
-        _assemble(at(work, 0), nodes, number, at(plan.in_parent, 0), m)
+        _assemble(at(work, 0), nodes, number, at(plan.in_parent, 0), m, chosen)
         node = at(nodes, number * FIELDS)
         idle, own, stride, square = node[IDLE], node[OWN], node[STRIDE], node[SQUARE]
         size, members = node[SIZE] - idle, at(plan.members, node[FIRST])

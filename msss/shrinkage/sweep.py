@@ -19,8 +19,6 @@ from msss.shrinkage.windows import MOST_BEYOND
 from msss.shrinkage.workspace import NO_FACTORS, workspace
 
 MEAN = Draws.of(0, 0)
-# What a message weighs against a leaf when squares are halved.
-_MESSAGE_WEIGHT = 0.25
 # A place's variance is what is left when large covariances cancel. If none is over this many times
 # the least noise variance, single precision gives the sd to about one part in a thousand.
 _SINGLE_RANGE = 2e3
@@ -172,10 +170,8 @@ class Sweep:
             self._boxes = np.concatenate([leaves.boxes, [each.box for each in messages]])
             keys = np.concatenate([keys, *(each.keys for each in messages)])
             matrices = np.concatenate([each.matrix for each in messages])
-        weights, centres = np.ones(len(spans)), np.ascontiguousarray(centres.T)
-        weights[n_leaves:] = _MESSAGE_WEIGHT
-        side = 0.5 ** levels.level_of(unit)
-        self._cuts = cuts = dissection.cut(centres, weights, centres.argsort(kind="stable"), side)
+        centres, side = np.ascontiguousarray(centres.T), 0.5 ** levels.level_of(unit)
+        self._cuts = cuts = dissection.cut(centres, centres.argsort(kind="stable"), side)
 
         knots, keys, self._known, discs = dissection.number_knots(keys, *shape)
         tips = cuts.square.argsort()[len(spans) - 1 :]
@@ -295,7 +291,8 @@ class Sweep:
     def _basis(self) -> Basis:
         _, _, to_eliminate, most = self._needs
         room = workspace.take("room", max(to_eliminate, Basis.room_for(most, self._draws.size)))
-        chosen = workspace.take("chosen", most + len(self.keys) + 12, np.int64)
+        moves = 2 * fronts.MOVE * (most + self._draws.size + 1)
+        chosen = workspace.take("chosen", moves + len(self.keys), np.int64)
         return Basis(self._discs, self._levels.lattice.profile, self._runs_across, room, chosen)
 
     def _factors(self) -> fronts.Factors:
