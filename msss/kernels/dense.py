@@ -11,7 +11,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from msss.runtime.compiled import instruction
 
 # What `at` returns. Kernels index it like an array, with no check and no wrapping.
 Pointer = Any
@@ -20,7 +21,7 @@ ROWS, COLUMNS = 4, 12
 _INDEX, _DOUBLE = ir.IntType(64), ir.DoubleType()
 
 
-@intrinsic
+@instruction
 def at(_: Any, source: Any, offset: Any) -> Any:
     """Return a pointer `offset` elements on from another, or from the start of an array.
 
@@ -36,7 +37,7 @@ def at(_: Any, source: Any, offset: Any) -> Any:
     return types.CPointer(source.dtype)(source, types.int64), generate
 
 
-class _Vectors:
+class _Simd:
     """An IR builder's loads, stores and arithmetic, on vectors of some number of lanes."""
 
     def __init__(self, builder: ir.IRBuilder, lanes: int) -> None:
@@ -91,7 +92,7 @@ def _operation(emit: Callable[..., None]) -> Any:
         builder.call(function, arguments)
         return context.get_dummy_value()
 
-    return intrinsic(lambda _context, arguments: (types.void(arguments), generate))
+    return instruction(lambda _context, arguments: (types.void(arguments), generate))
 
 
 @_operation
@@ -104,7 +105,7 @@ def multiply(builder: Any, *arguments: Any) -> None:
     c, c_stride, a, a_row, a_step, b, b_stride, depth, width, sign, adding = arguments
     builder.function.attributes.add("noinline")
     real = a.type.pointee
-    simd = _Vectors(builder, 4 if real == _DOUBLE else 8)
+    simd = _Simd(builder, 4 if real == _DOUBLE else 8)
     zero = ir.Constant(ir.VectorType(real, simd.lanes), None)
     sums = {(i, j): cgutils.alloca_once_value(builder, zero) for i in range(ROWS) for j in range(3)}
     factor = simd.spread(builder.sitofp(sign, real))
@@ -145,7 +146,7 @@ def substitute(builder: Any, target: Any, source: Any, stride: Any, factor: Any)
 
     `factor` holds the (4, 4) matrix with -L below the diagonal, and 1 / L on it.
     """
-    simd = _Vectors(builder, 4)
+    simd = _Simd(builder, 4)
     entries = {
         (i, k): simd.spread(builder.load(simd.address(factor, _INDEX(ROWS), i, k)))
         for i in range(ROWS)
@@ -164,7 +165,7 @@ def substitute(builder: Any, target: Any, source: Any, stride: Any, factor: Any)
 @_operation
 def transpose(builder: Any, target: Any, source: Any, stride: Any) -> None:
     """Write the transpose of a (4, 4) block."""
-    simd = _Vectors(builder, 4)
+    simd = _Simd(builder, 4)
     rows = [simd.load(source, stride, i) for i in range(4)]
     for half in (0, 1):
         lanes = [half, half + 4, half + 2, half + 6]
@@ -176,7 +177,7 @@ def transpose(builder: Any, target: Any, source: Any, stride: Any) -> None:
 @_operation
 def add_masked(builder: Any, target: Any, source: Any, mask: Any) -> None:
     """Add those of four doubles whose integer in `mask` is -1, and not those whose is 0."""
-    simd, here = _Vectors(builder, 4), (_INDEX(0), 0)
+    simd, here = _Simd(builder, 4), (_INDEX(0), 0)
     bits, values = simd.load(mask, *here), simd.load(source, *here)
     chosen = builder.bitcast(builder.and_(builder.bitcast(values, bits.type), bits), values.type)
     simd.store(builder.fadd(simd.load(target, *here), chosen), target, *here)
@@ -185,7 +186,7 @@ def add_masked(builder: Any, target: Any, source: Any, mask: Any) -> None:
 @_operation
 def copy_eight(builder: Any, target: Any, source: Any) -> None:
     """Copy eight elements."""
-    simd = _Vectors(builder, 8)
+    simd = _Simd(builder, 8)
     simd.store(simd.load(source, _INDEX(0), 0), target, _INDEX(0), 0)
 
 
@@ -194,7 +195,7 @@ def copy_fours(builder: Any, target: Any, source: Any, count: Any) -> None:
     """Copy `count` elements, rounded up to a multiple of four, to either precision."""
     for attribute in ("noinline", "optsize"):
         builder.function.attributes.add(attribute)
-    simd = _Vectors(builder, 4)
+    simd = _Simd(builder, 4)
     with cgutils.for_range_slice(builder, _INDEX(0), count, _INDEX(4)) as (start, _):
         simd.store(simd.load(source, _INDEX(1), start), target, _INDEX(1), start)
 

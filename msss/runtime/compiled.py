@@ -24,6 +24,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # A kernel's whole number, from Python or out of an array.
 Index = int | np.int64
 
+# numba's `intrinsic`, whose result is called without its first argument.
+instruction: Callable[[Callable[..., Any]], Any] = intrinsic
+
 # Sums may be reordered for SIMD, but NaN and infinity keep their meaning.
 _REORDER_SUMS = {"reassoc", "contract", "nsz"}
 
@@ -49,7 +52,7 @@ def inner_kernel(function: Function) -> Function:
     return _compile(function, fastmath=_REORDER_SUMS, _nrt=False, **options)
 
 
-@intrinsic
+@instruction
 def keep_small(_: Any) -> Any:
     """Call this in a kernel whose loops gain nothing from being unrolled. It compiles sooner."""
 
@@ -162,7 +165,10 @@ def _describe(value: Any, package: str, seen: set[FunctionType]) -> Iterator[str
         yield str(len(value))
         parts = value.items() if isinstance(value, dict) else value
     elif isinstance(value, type):
-        parts = value.__qualname__, getattr(value, "_fields", ())
+        # An intrinsic may write its code through the methods of a class.
+        own = vars(value).values() if _is_within(value.__module__, package) else ()
+        methods = [each for each in own if isinstance(each, FunctionType)]
+        parts = value.__qualname__, getattr(value, "_fields", methods)
     else:
         yield type(value).__name__ if " at 0x" in str(value) else f"{type(value).__name__} {value}"
     for part in parts:

@@ -146,7 +146,7 @@ def knots_touching(
 
 
 @inner_kernel
-def slot_of(table: np.ndarray, key: Index) -> np.int64:
+def slot_of(table: np.ndarray, key: Index) -> Index:
     """Return where a key is, or would go, in a hash table whose length is a power of two."""
     slot = (key ^ key >> 27) * 0x2545F4914F6CDD1D >> 32 & len(table) - 1
     while table[slot] != key and table[slot] != _EMPTY:

@@ -94,7 +94,7 @@ class Patches:
             tasks = (_task(*call) for call in calls)
             results = parallel.stream_on_cluster(self._client, tasks, ahead)
         else:
-            results = parallel.stream((partial(*call) for call in calls), ahead)
+            results = parallel.stream((partial(_call, *call) for call in calls), ahead)
         for result in results:
             progress.step(stage, total)
             yield result
