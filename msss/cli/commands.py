@@ -75,6 +75,9 @@ Transform = Annotated[
 Bounds = Annotated[
     str | None, _text("--bounds", "LOW,HIGH", "Limits on the result, either empty; or none.")
 ]
+Outliers = Annotated[
+    str, Option(metavar="WHAT", help="flag (not fitted), replace (also filled) or keep (fitted).")
+]
 ViewZenith = Annotated[
     float | None, _text("--view-zenith", "DEGREES", "The angle that the result is for.")
 ]
@@ -169,6 +172,7 @@ def fill(
     error: Error = None,
     transform: Transform = None,
     bounds: Bounds = None,
+    outliers: Outliers = "flag",
     view_zenith: ViewZenith = None,
     window_minutes: Window = None,
     across_time: AcrossTime = True,
@@ -227,6 +231,7 @@ def validate(
     error: Error = None,
     transform: Transform = None,
     bounds: Bounds = None,
+    outliers: Outliers = "flag",
     view_zenith: ViewZenith = None,
     window_minutes: Window = None,
     across_time: AcrossTime = True,
@@ -396,6 +401,7 @@ def _mapper(given: dict[str, Any]) -> "Mapper":
     return Mapper(
         covariates=given["covariates"] or (),
         bounds=_bounds(given["bounds"]),
+        outliers=given["outliers"].strip().casefold(),
         random_state=given["seed"],
         **{name: given[name] for name in names},
     )

@@ -61,6 +61,7 @@ Whole = Annotated[int, BeforeValidator(_not_a_truth_value)]
 Positive = Annotated[Number, Field(gt=0)]
 Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Transform = Annotated[Literal["log", "logit", "none"], Folded]
+Outliers = Annotated[Literal["flag", "replace", "keep"], Folded]
 Bounds = Annotated[tuple[Number | None, Number | None], BeforeValidator(_open_if_none)]
 
 
@@ -142,9 +143,10 @@ class Model(Section):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Annotated[Any, BeforeValidator(_as_argument)]] = Field(init=False)
 
-    # These two have a default at the top level, and are spelled as they are there.
+    # These have a default at the top level, and are spelled as they are there.
     transform: Transform | None = None
     bounds: Bounds | None = None
+    outliers: Outliers | None = None
 
     @classmethod
     def _keys(cls) -> list[str]:
@@ -214,6 +216,7 @@ class Config(Section):
     error: Text | FileVariable | None = None
     transform: Transform = "none"
     bounds: Bounds | None = None
+    outliers: Outliers = "flag"
     holdout: Holdout = Holdout()
     models: dict[Text, Model] = Field({"default": Model()}, min_length=1, max_length=MAX_MODELS)
     grid: GridSettings = GridSettings()
@@ -260,7 +263,9 @@ class Config(Section):
 
     def model_arguments(self, name: str) -> dict[str, Any]:
         """Return the arguments of `msss.MSSS` for one model, with the top-level defaults."""
+        shared: dict[str, Any]
         shared = {"transform": self.transform, "bounds": self.bounds, "random_state": self.seed}
+        shared["outliers"] = self.outliers
         arguments = shared | self.models[name].model_dump(exclude_none=True)
         transform = arguments.pop("transform")
         return arguments | {"target_transform": None if transform == "none" else transform}

@@ -23,7 +23,7 @@ from msss.io.inputs import Inputs
 from msss.io.scene import FILTERS
 from msss.io.sources import expand_paths
 from msss.io.timeline import spoken
-from msss.mapping import metadata
+from msss.mapping import decisions, metadata
 from msss.mapping.by_date import DateWork
 from msss.mapping.cover import covers_of
 from msss.mapping.domain import Domain
@@ -108,6 +108,7 @@ class Study:
         `truth` is what synthetic data were made from.
         """
         config, inputs = self.config, self.inputs
+        decided: dict[str, Any] = {}
         traces, also = {}, scene_truth.LAYERS if truth else ()
         album = Album(self.target, self.plane, [*self.shown], inputs.is_series, also)
         for name in config.models:
@@ -120,7 +121,7 @@ class Study:
             mapper.save(staging / folder.model_files(config)[name]["model"])
             if not inputs.is_series:
                 traces[name] = mapper.models_[0].trace_
-            notes = mapper.recipe_.design.notes
+            notes, decided[name] = mapper.recipe_.design.notes, decisions.record(mapper)
             del mapper  # frees the posterior before the next fit
 
         field = metadata.at_times(inputs.description, [] if inputs.is_series else [*self.shown])
@@ -132,6 +133,7 @@ class Study:
             "seed": config.seed,
             "grid": self._describe_grid(),
             "notes": notes,
+            "decided": decided,
         }
         zones = None
         if self.zones:
@@ -189,6 +191,7 @@ class Study:
         if mapper.fits_.kind == "across" and target.areas:  # a date is known wherever any was seen
             target = replace(target, areas={"": target.areas[""]})
         names = [*["filled"] * config.grid.native, *metadata.MEANINGS, "depth", "distance_to_data"]
+        names += ["outlier"]
         moments = moments_of(target, timeline, mapper.inputs_)
         limit, path = config.grid.max_distance_km, folder.model_files(config)[name]["grid"]
         prediction = Prediction(mapper, target, moments, names, limit, self.shelf)
@@ -204,7 +207,7 @@ class Study:
         ) as output:
             output.write(album.watching(name, prediction))
             own = {"model": name, "model_arguments": config.model_arguments(name)}
-            output.writer.describe(own | {"seed": config.seed})
+            output.writer.describe(own | decisions.attributes(mapper) | {"seed": config.seed})
         self.failures |= prediction.failures | self.failures
         if not prediction.counts["predicted"]:
             raise InputError(

@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import re
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -29,11 +28,6 @@ HELD_BYTES = 256 << 20
 _MAX_ON_A_CLUSTER, _MAX_HERE, _CHUNK_PIXELS = 10_000_000, 60_000_000, 2_000_000
 # Without a cluster, more chunked rows than this are read again on each pass.
 _MAX_PERSISTED = 20_000_000
-_NATURAL_BOUNDS = {
-    r"albedo|area.fraction": (0.0, 1.0),
-    r"precipitation|precipitable|rainfall": (0.0, None),
-}
-_SIGNED = r"anomal|bias|change|differ|trend|tendency|minus|\blog"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +71,15 @@ class Observations:
         count = int(compute(wanted.sum())[0])
         columns = {name: column[wanted] for name, column in self.columns.items()}
         return replace(self, columns=columns, tally=replace(self.tally, count=count))
+
+    def listed(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the longitudes, latitudes and values of some of them, as three rows."""
+        if not len(numbers):
+            return np.zeros((3, 0))
+        columns = [self.columns[name] for name in ("lon", "lat", "value")]
+        if np.isnan(columns[0].size):  # dask chunks that `take` has thinned
+            columns = [column.copy().compute_chunk_sizes() for column in columns]
+        return np.array(compute(*(column[numbers] for column in columns)), float)
 
     def require(self, least: int, description: Mapping[str, Any]) -> None:
         """Refuse too few observations of the field that `description` tells of."""
@@ -222,17 +225,6 @@ class Date:
             return obs.seen[number]
         scene = self.scenes[number]
         return _joined([scene.read(tile).seen for tile in scene.tiles(near_region=True)])
-
-
-def natural_bounds(description: Mapping[str, Any], tally: Tally) -> tuple[Any, Any] | None:
-    """Return the limits of a quantity that has them, provided that the data respect them."""
-    names = (description.get(key, "") for key in ("variable", "standard_name", "long_name"))
-    words = " ".join(names).casefold()
-    for pattern, (lower, upper) in _NATURAL_BOUNDS.items():
-        is_within = lower <= tally.low and (upper is None or tally.high <= upper)
-        if is_within and re.search(pattern, words) and not re.search(_SIGNED, words):
-            return lower, upper
-    return None
 
 
 def _joined(parts: Sequence[Seen]) -> Seen:

@@ -84,9 +84,12 @@ class NetcdfFile:
                         compression="zlib",
                         complevel=1,
                         chunksizes=array.chunks(blueprint.grid),
-                        fill_value=np.nan if array.dtype.kind == "f" else None,
+                        fill_value=np.nan if array.dtype.kind == "f" else 0,
                         chunk_cache=8 << 20,
                     )
+                    if array.dtype.kind != "f":  # unwritten cells stay 0, which is not "missing"
+                        self._dataset.sync()
+                        stored.delncattr("_FillValue")
                 stored.setncatts(array.attrs)
 
     def write(self, name: str, key: tuple, block: np.ndarray) -> None:

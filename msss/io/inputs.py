@@ -13,6 +13,7 @@ from msss.errors import InputError, unknown_name
 from msss.geo import Region, get_region
 from msss.geo.projections import NOWHERE
 from msss.io import labelled
+from msss.io.bounds import declared_range
 from msss.io.cf.coordinates import NoCoordinatesError
 from msss.io.covariates import Covariate, Layer, parse_covariates
 from msss.io.dates import Allowance, Date
@@ -337,6 +338,7 @@ def _describe(sources: list[OpenedInput]) -> dict[str, Any]:
     region = scenes[0].locator.region
     optional = {
         "standard_name": first.text("standard_name"),
+        "declared_range": declared_range(first),
         "level": scenes[0].field.level,
         "region": region and region.name,
     }

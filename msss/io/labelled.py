@@ -8,7 +8,15 @@ import numpy as np
 from msss.errors import InputError
 from msss.io.covariates import Covariate
 
-_DESCRIBED = ("variable", "long_name", "standard_name", "sources", "quality", "level")
+_DESCRIBED = (
+    "variable",
+    "long_name",
+    "standard_name",
+    "sources",
+    "quality",
+    "level",
+    "declared_range",
+)
 
 
 def is_labelled(data: Any) -> bool:

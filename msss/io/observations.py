@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from msss.geo import view_zenith
+from msss.io.bounds import natural_bounds
 from msss.io.cf.times import from_seconds
 from msss.io.covariates import VIEW_ZENITH
-from msss.io.dates import natural_bounds
 from msss.io.inputs import Inputs, open_inputs
 from msss.io.recent import reusing_downloads
 from msss.io.scene import FILTERS, Tally
@@ -117,7 +117,7 @@ def read(
         columns[VIEW_ZENITH] = places.array(view_zenith, float)
 
     bounds = zip(
-        ("lower_bound", "upper_bound"), natural_bounds(description, tally) or (), strict=False
+        ("lower_bound", "upper_bound"), natural_bounds(description, obs) or (), strict=False
     )
     attrs = description | {key: bound for key, bound in bounds if bound is not None}
     attrs |= {"time": date.time} if _is_one_moment(inputs) else {}

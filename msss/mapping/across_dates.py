@@ -11,14 +11,16 @@ import numpy as np
 from sklearn.base import clone
 
 from msss.errors import InputError
-from msss.io.dates import Date, natural_bounds
-from msss.io.scene import Tally
+from msss.io.bounds import natural_bounds
+from msss.io.dates import Date
 from msss.io.timeline import Timeline
 from msss.mapping import series_draws
+from msss.mapping.beyond import past_bounds
 from msss.mapping.borrowed import BorrowedSurface
 from msss.mapping.design import Columns, Design
 from msss.mapping.ground import Ground
-from msss.mapping.readings import Reading
+from msss.mapping.readings import Reading, pooled
+from msss.mapping.screening import Outliers, find_outliers, sound_sites
 from msss.mapping.shelf import Shelf, settled
 from msss.mapping.surface import Surface
 from msss.mapping.tasks import each, reason
@@ -219,8 +221,7 @@ class AcrossDates:
     ) -> None:
         progress.step("Borrowing across dates")
         ground, times = self._ground_of(readings), [date.time for date in readings]
-        sites = (ground.at_sites(reading) for reading in readings.values())
-        surfaces = dict(zip(readings, _borrow(ground, self._days(times), sites), strict=True))
+        readings, surfaces = _screened_and_borrowed(ground, self._days(times), readings)
         self.shelf.put(name, {"ground": ground.to_record(), "members": times})
         # The clearest member leads whether or not it is to be fitted, so a resumed run agrees.
         clearest, extent = _clearest(readings), ground.places.extent.to_record()
@@ -246,8 +247,7 @@ class AcrossDates:
         clearest = _clearest(readings)
         if sum(map(len, seen.values())) < MIN_POINTS:
             clearest.read().require(MIN_POINTS, clearest.description)
-        tally = sum((reading.tally for reading in seen.values()), Tally())
-        bounds = self.model.bounds or natural_bounds(clearest.description, tally)
+        bounds = self.model.bounds or natural_bounds(clearest.description, pooled([*seen.values()]))
         is_gridded = all(scene.locator.is_gridded for scene in clearest.scenes)
         with progress.silent():
             return Ground.of(
@@ -308,6 +308,21 @@ class AcrossDates:
 
 def _clearest(readings: dict[Date, Reading]) -> Date:
     return max(readings, key=lambda date: len(readings[date]))
+
+
+def _screened_and_borrowed(
+    ground: Ground, days: np.ndarray, readings: dict[Date, Reading]
+) -> tuple[dict[Date, Reading], dict[Date, BorrowedSurface]]:
+    """Return the readings without their outliers, and the surfaces that those give."""
+    given, found = [*readings.values()], [Outliers.none()] * len(readings)
+    if ground.model.outliers != "keep":
+        found = find_outliers(ground, given)
+    kept = [own.removed_from(reading) for own, reading in zip(found, given, strict=True)]
+    kept = past_bounds(ground, kept)
+    surfaces = _borrow(ground, days, sound_sites(ground, kept, found))
+    for surface, own, reading in zip(surfaces, found, given, strict=True):
+        surface.outliers = reading.table[:3, own.rows]
+    return dict(zip(readings, kept, strict=True)), dict(zip(readings, surfaces, strict=True))
 
 
 def _borrow(

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 
 from msss.geo.projections import NOWHERE
 from msss.io.scene import Tally
@@ -13,6 +14,7 @@ from msss.mapping.ground import Ground
 from msss.mapping.readings import Reading, covariates_at, effects_of, numbered
 from msss.mapping.shared_places import Stencil
 from msss.mapping.surface import Surface
+from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
 from msss.model.stored import Record
 from msss.temporal import Background
@@ -57,6 +59,8 @@ class BorrowedSurface:
     rest : Surface or None
         The fit of what the background misses, in units of its local size. A date with hardly any
         observations has none, and takes the background's quick fill.
+    outliers : ndarray
+        As in `Surface`.
     """
 
     ground: Ground
@@ -66,6 +70,7 @@ class BorrowedSurface:
     freedom: float
     rest: Surface | None = None
     _elsewhere: Surface | None = field(default=None, repr=False)
+    outliers: np.ndarray = field(default_factory=lambda: np.zeros((3, 0)))
 
     def residuals(self, reading: Reading) -> tuple[np.ndarray, np.ndarray]:
         """Return each observation's leave-one-date-out residual, and its expected variance."""
@@ -102,7 +107,7 @@ class BorrowedSurface:
             on_earth = ground.places.projection.crs != NOWHERE
             like = self.rest if ground.places.covers_area else None
             whole = Reading(table, Tally(), ground.weight is not None, on_earth)
-            self._elsewhere = whole.fit(ground.model, values, like) if whole.can_be_fitted else None
+            self._elsewhere = whole.fit(self._model, values, like) if whole.can_be_fitted else None
         return self._elsewhere
 
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
@@ -173,6 +178,7 @@ class BorrowedSurface:
             )
         }
         fixed = {"unselected": "shrink", "iterations": 0, "converged": True}
+        fixed |= {"bounds": [*ground.scale.bounds], "outliers": self.outliers.shape[1]}
         return own | fixed | {"transform": ground.model.target_transform, "covariates": effects}
 
     def to_record(self) -> Record:
@@ -181,7 +187,7 @@ class BorrowedSurface:
         arrays = self.background._asdict() | {"observed": self.observed, "weights": self.weights}
         return (
             arrays
-            | {"freedom": self.freedom}
+            | {"freedom": self.freedom, "outliers": self.outliers}
             | {name: fit and fit.to_record() for name, fit in fits.items()}
         )
 
@@ -189,11 +195,12 @@ class BorrowedSurface:
     def from_record(cls, record: Record, ground: Ground) -> "BorrowedSurface":
         """Return the fit of `to_record`."""
         background = Background(*(record[name] for name in Background._fields))
-        fits = (
+        rest, elsewhere = (
             record[name] and Surface.from_record(record[name]) for name in ("rest", "elsewhere")
         )
+        observed, weights, freedom = record["observed"], record["weights"], record["freedom"]
         return cls(
-            ground, background, record["observed"], record["weights"], record["freedom"], *fits
+            ground, background, observed, weights, freedom, rest, elsewhere, record["outliers"]
         )
 
     def _fit_rest(self, reading: Reading, like: Surface | None) -> Surface | None:
@@ -203,10 +210,15 @@ class BorrowedSurface:
         (values, weights), size = self.ground.anomalies(reading), stencil.positive @ self._size
         rest = (values - stencil.linear @ self.background.mean - self._level) / size
         table = np.vstack([*reading.places, rest, weights, self._scaled(reading.covariates, size)])
-        return replace(reading, table=table).fit(self.ground.model, rest, like)
+        return replace(reading, table=table).fit(self._model, rest, like)
 
     def _scaled(self, covariates: np.ndarray, size: np.ndarray) -> np.ndarray:
         return (covariates - self.ground.usual.mean(1, keepdims=True)) / size
+
+    @property
+    def _model(self) -> MSSS:
+        """The window's model, for values whose outliers have been removed already."""
+        return clone(self.ground.model).set_params(outliers="keep")
 
     @cached_property
     def _size(self) -> np.ndarray:

@@ -15,7 +15,7 @@ from msss.io.inputs import Inputs
 from msss.io.observations import tally_attributes
 from msss.io.recent import reusing_downloads
 from msss.io.timeline import spoken
-from msss.mapping import metadata
+from msss.mapping import decisions, metadata
 from msss.mapping.answers import Outcome
 from msss.mapping.domain import Domain
 from msss.mapping.extras import Extras
@@ -47,6 +47,7 @@ def fill(
     view_zenith: Any = None,
     transform: str | None = None,
     bounds: Any = None,
+    outliers: str | None = None,
     across_time: bool = True,
     random_state: Any = None,
     model: MSSS | None = None,
@@ -77,7 +78,9 @@ def fill(
     draws : int, optional
         Add ``draws``: so many complete fields, joint over places and dates. Each keeps the observed
         values, and in the gaps holds what might have been observed, noise included.
-    region, mask, covariates, view_zenith, transform, bounds, across_time, random_state, model
+    region, mask, covariates, view_zenith, transform, bounds, outliers, across_time
+        As in `msss.Mapper`.
+    random_state, model
         As in `msss.Mapper`. The seed is recorded in the attribute ``seed``.
     save : path, optional
         Also write the fitted model here, for `msss.load` and `msss predict`.
@@ -92,9 +95,10 @@ def fill(
     xarray.Dataset or DataFrame
         With the dimensions, coordinates and units of `data`, or a table's rows, in time order:
         ``filled`` (the observed values, and the mean in the gaps), ``mean``, ``sd``, ``lower`` and
-        ``upper`` (95%, for a new observation), ``sd_field`` (without noise) and
-        ``distance_to_data`` (km). A very large result, or that of a cube in dask arrays, is in dask
-        arrays that read a temporary file.
+        ``upper`` (95%, for a new observation), ``sd_field`` (without noise),
+        ``distance_to_data`` (km) and ``outlier`` (1 where an observation was set aside). A very
+        large result, or that of a cube in dask arrays, is in dask arrays that read a temporary
+        file.
 
     Examples
     --------
@@ -112,6 +116,7 @@ def fill(
         view_zenith=view_zenith,
         transform=transform,
         bounds=bounds,
+        outliers=outliers,
         across_time=across_time,
         random_state=random_state,
     )
@@ -160,7 +165,7 @@ def fill_with(
 
     grid = inputs.first.field.grid
     on_earth = not (grid.crs and grid.crs.is_engineering)
-    names = ["filled", *metadata.MEANINGS, *["distance_to_data"] * on_earth]
+    names = ["filled", *metadata.MEANINGS, *["distance_to_data"] * on_earth, "outlier"]
     # float32 would round the observed values, and the mean of a field stored more finely.
     exact = [
         "filled",
@@ -258,6 +263,7 @@ def _attributes(mapper: Mapper) -> dict[str, Any]:
         "observations": mapper.tally_.count,
         "covariates": design.names,
         "transform": mapper.recipe_.model.target_transform,
+        **decisions.attributes(mapper),
         "seed": mapper.seed_,
         "comment": " ".join(design.notes),
     }
@@ -274,6 +280,7 @@ def _summary(mapper: Mapper, predictions: Sequence[Prediction]) -> list[str]:
         f"Fitted {tally.count:,} values{dates} (removed: {tally.removed_in_words()}; "
         f"quality: {mapper.description_['quality']}; seed {mapper.seed_}).",
         *tally.codes_in_words(),
+        *decisions.in_words(mapper),
         f"Filled {counts['filled']:,} places, up to {farthest:,.1f} km from data"
         + (f", and kept {counts['observed']:,} observed values." if counts["observed"] else "."),
     ]

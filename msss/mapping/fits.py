@@ -2,14 +2,15 @@
 
 import time as clock
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from sklearn.base import clone
 
-from msss.io.dates import Date, Observations, natural_bounds
+from msss.io.bounds import natural_bounds
+from msss.io.dates import Date, Observations
 from msss.mapping.across_dates import AcrossDates
 from msss.mapping.borrowed import BorrowedSurface
 from msss.mapping.design import Columns, Design
@@ -37,9 +38,11 @@ class Recipe:
         """Fit one date's observations, and return the fit with its summary."""
         obs.require(MIN_POINTS, date.description)
         design = self.design.seen_by(obs.tally.satellites, not self.is_series)
-        bounds = self.model.bounds or natural_bounds(date.description, obs.tally)
+        bounds = self.model.bounds or natural_bounds(date.description, obs)
         start = clock.perf_counter()
         surface = Surface.fit(clone(self.model).set_params(bounds=bounds), obs, design)
+        outliers = obs.listed(surface.marked(obs, lambda model: model.outliers_))
+        surface = replace(surface, outliers=outliers)
         return surface, {
             "model": surface.describe() | {"seconds": round(clock.perf_counter() - start, 3)},
             "tally": obs.tally.to_record(),

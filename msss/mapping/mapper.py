@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
@@ -66,6 +67,9 @@ class Mapper:
         Fit on this scale, for a skewed or bounded field.
     bounds : (low, high) or "none", optional
         Limits on predictions; either may be None. The default is the quantity's natural ones.
+    outliers : {"flag", "replace", "keep"}, optional
+        Unless this is "keep", values that their neighbours and the other dates contradict are left
+        out of the fit. With "replace", `msss.fill` also fills their places. The default is "flag".
     across_time : bool
         Whether the default model may borrow from other dates.
     random_state : int, optional
@@ -79,6 +83,8 @@ class Mapper:
         The fitted estimator, where there is just one.
     models_ : list of MSSS
         That one or, for a date wider than a hemisphere, the band's and then each cap's.
+    outliers_ : DataFrame
+        The ``lon``, ``lat``, ``value`` and any ``time`` of each observation that was set aside.
     failures_ : dict
         For each date or file that could not be fitted, the reason.
     description_ : dict
@@ -102,6 +108,7 @@ class Mapper:
     view_zenith: Any = None
     transform: str | None = None
     bounds: Any = None
+    outliers: str | None = None
     across_time: bool = True
     random_state: Any = None
 
@@ -320,6 +327,18 @@ class Mapper:
             return {}
 
     @property
+    def outliers_(self) -> pd.DataFrame:
+        """The observations that were set aside."""
+        times, tables = self.times_, [np.zeros((3, 0))] * len(self.timeline_.times)
+        for step, time in enumerate(self.timeline_.times):
+            summary = self.fits_.summaries.get(time)
+            if summary and summary["model"]["outliers"] and (fit := self.fits_.at(time)):
+                tables[step] = fit.outliers
+        frame = pd.DataFrame(np.hstack(tables).T, columns=["lon", "lat", "value"])
+        counts = [table.shape[1] for table in tables]
+        return frame.assign(time=times.repeat(counts)) if len(times) else frame
+
+    @property
     def seed_(self) -> int:
         """The seed of the fits."""
         self._require_fit()
@@ -422,6 +441,7 @@ class Mapper:
         given = {
             "target_transform": self.transform,
             "bounds": (None, None) if is_open else self.bounds,
+            "outliers": self.outliers,
         }
         model = MSSS() if self.model is None else clone(self.model)
         if model.n_dims not in (None, 2):

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from msss.io.timeline import spoken
 
 MEANINGS = {
@@ -15,6 +17,11 @@ MEANINGS = {
 _OTHERS = {
     "depth": {"long_name": "levels that the tree uses (1: roots only)", "units": "1"},
     "distance_to_data": {"long_name": "distance to the nearest value fitted", "units": "km"},
+    "outlier": {
+        "long_name": "whether an observation was set aside as an outlier",
+        "flag_values": np.array([0, 1], "i1"),
+        "flag_meanings": "not_set_aside set_aside",
+    },
 }
 _ORIGIN = ("variable", "time", "level", "synthetic", "sources", "quality", "region")
 

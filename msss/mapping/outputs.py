@@ -119,6 +119,7 @@ def open_output(
     cells += cells * draws // _DRAWS_A_CELL
     is_lazy = labelled.is_labelled(target.origin) and bool(target.origin.chunks) and is_stacked
     field = metadata.at_times(description, times)
+    in_float64 = [*exact, *names * (out is None), *["draws"] * target.is_table]
     with write_grid(
         out,
         target.grid,
@@ -126,7 +127,7 @@ def open_output(
         attrs=metadata.provenance(field, title),
         times=times if is_stacked else None,
         calendar=calendar,
-        dtypes=dict.fromkeys([*exact, *names * (out is None), *["draws"] * target.is_table], "f8"),
+        dtypes=dict.fromkeys(in_float64, "f8") | {"outlier": "i1"},
         draws=draws,
         on_disk=not target.is_points and (is_lazy or cells > MAX_CELLS_IN_MEMORY),
     ) as writer:

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from msss.io.dates import Date, Observations
 from msss.io.grid import Grid
@@ -19,6 +20,7 @@ from msss.io.recent import in_use
 from msss.io.scene import Seen
 from msss.io.timeline import Timeline, rows_by_time
 from msss.mapping.by_date import WORTH_KEEPING
+from msss.mapping.design import Columns
 from msss.mapping.domain import Cells, Domain, is_complete, narrow
 from msss.mapping.extras import Extras
 from msss.mapping.fits import DateFit
@@ -36,6 +38,7 @@ Blocks = dict[str, Any]
 
 # Values this many observed ranges from the middle of that range are pointed out.
 _WILD = 0.75
+_SAME_PLACE = 1e-9
 
 
 class Moment(NamedTuple):
@@ -102,6 +105,7 @@ class DateMap:
     scene: int | None
     max_distance_km: float
     extras: Extras
+    replaces_outliers: bool
 
     def record(self, tile: Tile) -> Record:
         """Return a tile's ``blocks``, its ``counts`` of places and its ``farthest_km``."""
@@ -116,8 +120,12 @@ class DateMap:
     def _record(self, tile: Tile, obs: Observations | None, seen: Seen | None) -> Record:
         wanted, at = self.cells.within(tile)
         observed = _values_on(tile, seen, whole(self.cells.locator.grid))
-        counts: dict[str, Any] = {"observed": np.count_nonzero(np.isfinite(observed))}
         blocks: Blocks = {}
+        if "outlier" in self.names:
+            flagged, is_own = self._outliers_on(tile, wanted, at, observed)
+            blocks["outlier"] = flagged.astype(np.int8)
+            observed[is_own & self.replaces_outliers] = np.nan
+        counts: dict[str, Any] = {"observed": np.count_nonzero(np.isfinite(observed))}
 
         def put(name: str, values: np.ndarray) -> None:
             blocks[name] = np.full(wanted.shape, np.nan)
@@ -166,6 +174,24 @@ class DateMap:
             "counts": {name: int(count) for name, count in counts.items()},
             "farthest_km": float(np.nanmax(blocks.get("distance_to_data", 0.0), initial=0.0)),
         }
+
+    def _outliers_on(
+        self, tile: Tile, wanted: np.ndarray, at: Columns, observed: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return which cells hold an outlier, and which of those have it as their own value."""
+        flagged, locator = np.zeros(wanted.shape, bool), self.cells.locator
+        if not (self.fit and self.fit.outliers.size):
+            return flagged, flagged
+        lon, lat, values = self.fit.outliers
+        if self.scene is None and len(wanted.shape) == 2:
+            cells = np.unique(locator.find(lon, lat))
+            flagged = _values_on(tile, Seen(cells, np.ones(len(cells))), whole(locator.grid)) == 1
+            return flagged, flagged & np.isin(observed, values)
+        alike = np.isin(observed[wanted], values)
+        own = np.column_stack([at["lon"][alike], at["lat"][alike], observed[wanted][alike]])
+        alike[alike] = KDTree(self.fit.outliers.T).query(own, p=np.inf)[0] < _SAME_PLACE
+        flagged[wanted] = alike
+        return flagged, flagged
 
     def _seen(self, obs: Observations) -> Seen | None:
         """Return the values that were observed at the target's own cells."""
@@ -274,7 +300,8 @@ class Prediction:
         fit = mapper.fits_.at(moment.time)
         cells = moment.cells(mapper.domain_, target) if fit else Cells(target.locator)
         date = moment.date if {"filled", "distance_to_data"} & {*self._names} else None
-        return DateMap(fit, cells, self._names, date, moment.scene, self._max_km, self._extras)
+        how = self._max_km, self._extras, mapper.recipe_.model.outliers == "replace"
+        return DateMap(fit, cells, self._names, date, moment.scene, *how)
 
     def _name(self, moment: Moment, tile: Tile) -> str | None:
         """Return the name under which a tile is kept for a later run, if it is worth keeping."""

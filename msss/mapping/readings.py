@@ -14,7 +14,7 @@ from msss.mapping.surface import Surface
 from msss.model.arguments import Settings
 from msss.model.estimator import MSSS
 from msss.model.scale import Scale
-from msss.model.survey import suited_scale
+from msss.model.survey import PILE_SHARE, suited_scale
 from msss.model.training import on_model_scale
 from msss.runtime.chunks import Chunks
 from msss.runtime.parallel import compute
@@ -30,12 +30,16 @@ _SAMPLED = 50_000
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """One date's observations. The rows of `table` are lon, lat, value, weight and covariates."""
+    """One date's observations. The rows of `table` are lon, lat, value, weight and covariates.
+
+    `beyond` is how far each lies past a bound, on the model's scale: see `msss.mapping.beyond`.
+    """
 
     table: np.ndarray
     tally: Tally
     is_weighted: bool = False
     on_earth: bool = True
+    beyond: np.ndarray | None = None
 
     @classmethod
     def of(cls, date: Date, design: Design) -> "Reading":
@@ -59,7 +63,8 @@ class Reading:
         return self.table.shape[1]
 
     def __getitem__(self, kept: np.ndarray) -> "Reading":
-        return replace(self, table=self.table[:, kept])
+        beyond = None if self.beyond is None else self.beyond[kept]
+        return replace(self, table=self.table[:, kept], beyond=beyond)
 
     @property
     def places(self) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +81,7 @@ class Reading:
         (table,) = on_model_scale(Chunks([self.table[2:4]]), scale, self.is_weighted).gather(
             np.array
         )
-        return table[0], table[1]
+        return table[0] if self.beyond is None else table[0] + self.beyond, table[1]
 
     def fit(self, model: MSSS, values: np.ndarray, like: Surface | None = None) -> Surface:
         """Fit other values at these places, with as many of the covariates as they can tell apart.
@@ -117,14 +122,22 @@ def effects_of(surface: Surface, count: int) -> tuple[np.ndarray, np.ndarray]:
     return mean, sd
 
 
+def pooled(readings: Sequence[Reading]) -> Observations:
+    """Return a sample of some dates' values, with the range of them all."""
+    step = sum(map(len, readings)) // _SAMPLED + 1
+    values = np.concatenate([reading.table[2, ::step] for reading in readings])
+    tally = sum((reading.tally for reading in readings), Tally())
+    return Observations({"value": values}, replace(tally, count=len(values)))
+
+
 def common_scale(readings: Sequence[Reading], model: MSSS) -> Scale:
     """Return the transform and bounds of some dates, with any bounds that their values show."""
     settings, tables = Settings.of(model.get_params(deep=False)), [r.table[2:4] for r in readings]
-    step = sum(map(len, readings)) // _SAMPLED + 1
-    sample = np.concatenate([table[0, ::step] for table in tables])
+    sample = pooled(readings).columns["value"]
     scale = suited_scale(settings.scale, settings.finds_bounds, Chunks(tables), sample)
-    # Dates are compared at face value, so no latent field runs on past a bound.
-    return replace(scale, censored=(False, False))
+    # A few values on a bound are fitted as they stand.
+    low, high = np.mean([sample <= scale.low, sample >= scale.high], axis=1) >= PILE_SHARE
+    return replace(scale, censored=(bool(low), bool(high)))
 
 
 def common_slopes(

@@ -1,7 +1,7 @@
 """One date's fit, in longitude and latitude. Nothing else knows the planes that it was made in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,11 +35,15 @@ class _Question(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """The blend of some `sheets`: one plane, or a band and two caps. `extent` holds the data."""
+    """The blend of some `sheets`: one plane, or a band and two caps. `extent` holds the data.
+
+    `outliers` has the longitudes, latitudes and values that were set aside, as three rows.
+    """
 
     sheets: Sequence[Sheet]
     extent: Extent
     design: Design
+    outliers: np.ndarray = field(default_factory=lambda: np.zeros((3, 0)))
 
     @classmethod
     def of_plane(cls, model: MSSS, extent: Extent, design: Design) -> "Surface":
@@ -144,20 +148,23 @@ class Surface:
             "converged": all(model.converged_ for model in models),
             "noise_sd": float(np.average([model.noise_sd_ for model in models], weights=shares)),
             "transform": models[0].target_transform,
+            "bounds": [*models[0].bounds_],
+            "outliers": self.outliers.shape[1],
             "covariates": dict(zip(self.design.names, effects, strict=True)),
         }
 
     def to_record(self) -> Record:
         """Return the fit as a list of charts, each with its model."""
         whole = {"design": self.design.to_record(), "extent": self.extent.to_record()}
-        return whole | {"charts": [sheet.to_record() for sheet in self.sheets]}
+        charts = [sheet.to_record() for sheet in self.sheets]
+        return whole | {"charts": charts, "outliers": self.outliers}
 
     @classmethod
     def from_record(cls, record: Record) -> "Surface":
         """Return the fit of `to_record`."""
         sheets = [Sheet.from_record(own) for own in record["charts"]]
         extent, design = Extent.from_record(record["extent"]), Design.from_record(record["design"])
-        return cls(sheets, extent, design)
+        return cls(sheets, extent, design, record["outliers"])
 
     @property
     def _plane(self) -> Plane | None:

@@ -45,6 +45,7 @@ def validate(
     view_zenith: Any = None,
     transform: str | None = None,
     bounds: Any = None,
+    outliers: str | None = None,
     across_time: bool = True,
     random_state: Any = None,
     model: MSSS | None = None,
@@ -70,7 +71,9 @@ def validate(
         The side of a block. The default is about 1/40 of the data's longer side.
     like, spacing_km, crop, max_distance_km
         Where `msss.fill` would fill. They bear only on the shares of filled cells.
-    region, mask, covariates, view_zenith, transform, bounds, across_time, random_state, model
+    region, mask, covariates, view_zenith, transform, bounds, outliers, across_time
+        As in `msss.Mapper`.
+    random_state, model
         As in `msss.Mapper`. The seed also chooses what is hidden.
     out : path, optional
         Also write the scores, overall and by distance, to this CSV or Parquet file.
@@ -103,6 +106,7 @@ def validate(
         view_zenith=view_zenith,
         transform=transform,
         bounds=bounds,
+        outliers=outliers,
         across_time=across_time,
         random_state=random_state,
     )

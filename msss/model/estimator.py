@@ -335,8 +335,7 @@ class MSSS(Regressor, BaseEstimator):
         self.seed_, self.metadata_ = seed, metadata
         self.n_knots_, self.depth_ = float(tree.probability.sum()), tree.depth
         self.trace_, self.n_iter_, self.converged_ = tree.trace, len(tree.trace), tree.converged
-        self.outliers_, bounds = fit.outliers, (fit.scale.low, fit.scale.high)
-        self.bounds_ = tuple(bound if np.isfinite(bound) else None for bound in bounds)
+        self.outliers_, self.bounds_ = fit.outliers, fit.scale.bounds
         self.anisotropy_ = angle_and_ratio(lattice.matrix)
         noise = fit.field.typical_noise * baseline.weight_unit / baseline.typical_weight
         self.noise_sd_ = float(np.sqrt(noise) * baseline.unit)

@@ -63,6 +63,12 @@ class Scale:
         return self.low - self.offset, top
 
     @property
+    def bounds(self) -> tuple[float | None, float | None]:
+        """The bounds, with None for an open side."""
+        low, high = (end if np.isfinite(end) else None for end in (self.low, self.high))
+        return low, high
+
+    @property
     def latent_bounds(self) -> np.ndarray:
         """The bounds on the model's scale."""
         return self.forward(np.array([self.low, self.high]))

@@ -14,7 +14,7 @@ from msss.shrinkage.geometry import neighbourhoods
 _FENCE, _TAIL = 3.0, 0.05
 # Values pile up on an extreme if it holds this many and this share of them, and so many times as
 # many as the next value does. Zero need only hold as many.
-_PILE_COUNT, _PILE_SHARE, _PILE_RATIO = 5, 0.02, 3
+_PILE_COUNT, PILE_SHARE, _PILE_RATIO = 5, 0.02, 3
 # Positive values crowd toward zero if their upper tail is this many times as long as their lower.
 _SKEW, _FEWEST_FOR_SKEW = 4.0, 50
 # A weight is at most so many times the 95th percentile, and so many times the median.
@@ -74,7 +74,7 @@ def _natural(scale: Scale, tables: Chunks, n: int, sample: np.ndarray) -> Scale:
         values, counts = found[:, side].reshape(-1, 2).T
         first, second = np.append(np.unique(values), np.inf)[:2]
         on, beside = counts[values == first].sum(), counts[values == second].sum()
-        piled = on >= max(_PILE_COUNT, _PILE_SHARE * n, (_PILE_RATIO if first else 1) * beside)
+        piled = on >= max(_PILE_COUNT, PILE_SHARE * n, (_PILE_RATIO if first else 1) * beside)
         if np.isfinite(given) or np.isinf(second):
             bounds.append(given)
         elif piled:
@@ -174,7 +174,7 @@ class Survey:
         if weighted:
             cap = partial(_capped, _weight_cap(sample[-1]))
             tables, sample = tables.map(cap), cap(sample)
-        return cls(tables, n, n_dims, sample, scale, fences(sample[-2]), on_bounds >= _PILE_SHARE)
+        return cls(tables, n, n_dims, sample, scale, fences(sample[-2]), on_bounds >= PILE_SHARE)
 
     def tamed(self) -> Chunks:
         """Return the tables with values pulled in to the fences, so that none can rule a sum."""

@@ -90,15 +90,17 @@ def write_report(
 def text_report(summary: dict[str, Any]) -> str:
     """Return the run's main figures as a few lines."""
     lines = [shortened(summary["title"], 200)]
+    texts = {shortened(name, 40): own["text"] for name, own in summary["decided"].items()}
+    decided = [f"{name}: {text}" for name, text in texts.items() if text]
     if "scenes" in summary:
         lines.append(
             f"{len(summary['scenes']):,} scenes mapped ({summary['reused']:,} of them by an "
             f"earlier run), {len(summary['failures']):,} failed; seed {summary['seed']}"
         )
-        overall = summary["overall"]
+        overall, lines = summary["overall"], lines + decided
         return "\n".join([*lines, overall["holdout"]["text"], *_held_out(overall["models"])])
     models = {shortened(name, 40): model for name, model in summary["models"].items()}
-    lines += [f"{summary['observations']:,} observations; seed {summary['seed']}"]
+    lines += [f"{summary['observations']:,} observations; seed {summary['seed']}", *decided]
     fits = [[name, knots_in_words(own), f"{own['seconds']:.1f}"] for name, own in models.items()]
     lines += [summary["holdout"]["text"], "", *_aligned([["model", "size", "seconds"], *fits])]
     lines += _held_out(models)

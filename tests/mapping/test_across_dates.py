@@ -122,7 +122,7 @@ def test_a_series_that_piles_up_on_zero_stays_above_it():
     rng = np.random.default_rng(6)
     snow = weather(rng, 5).clip(0)
     result = msss.fill(as_cube(np.where(clouds(rng, snow.shape), np.nan, snow)), random_state=0)
-    assert result.lower.min() == result["mean"].min() == 0
+    assert result["mean"].min() >= result.lower.min() == 0
     assert rms(result["mean"].values - snow) < 0.3
 
 

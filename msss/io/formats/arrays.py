@@ -81,8 +81,9 @@ def _describe(name: str, held: xr.Variable) -> Variable | None:
     if held.dtype.kind != "f" or "scale_factor" in attrs:
         return variable
     if not (stored := encoding.get("dtype", encoding.get("rasterio_dtype"))):
-        # Arithmetic drops the encoding and may keep the range, which no longer describes anything.
-        return replace(variable, attrs={key: attrs[key] for key in attrs if key not in RANGE})
+        # Arithmetic drops the encoding and may keep the range, which must then remove no value.
+        renamed = {f"former_{key}" if key in RANGE else key: attrs[key] for key in attrs}
+        return replace(variable, attrs=renamed)
     attrs |= {key: encoding[key] for key in PACKING if key in encoding}
     packed = replace(variable, dtype=np.dtype(stored), attrs=attrs)
     if packed.dtype.kind not in "iu" and packed.packing() == (1, 0):

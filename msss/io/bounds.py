@@ -1,0 +1,111 @@
+"""The limits that a quantity has by nature, from its names, its units and its valid range."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from msss.io.dates import Observations
+from msss.io.variables import Variable
+from msss.runtime.parallel import compute
+
+_SIGNED = (
+    r"anomal|\banom\b|bias|change|differ|trend|tendency|minus|\blog|\bln\b|\bdb|departure|residual"
+    r"|increment|delta|standardi[sz]ed|temperature|\btemp\b|balance"
+)
+_INDEX = r"\b(ndvi|ndwi|ndsi|ndmi|nbr)\b|normali[sz]ed difference"
+_FRACTION = (
+    r"albedo|reflectance|emissivity|fraction|probability|relative humidity"
+    r"|(cloud|snow|ice|tree|forest|vegetation|sky) ?(cover|conc|frac)|cloud amount"
+    r"|volumetric|\b(rh|rhum|hurs|sic|siconc|aice|fsc|tcc|clt|fa?par|fcover|fvc|[bw]sa|bhr\w*)\b"
+)
+_POSITIVE = (
+    r"precip|\brain|\bsnow|chlor|optical (depth|thickness)|soil (moisture|water)|humidity|speed"
+    r"|concentration|mixing ratio|thickness|water (vapou?r|path|equivalent)|wave height|runoff"
+    r"|leaf area|biomass|turbidity|salinity|visibility|ozone|\bgust"
+    r"|\b(prcp|pr|ppt|tp|qpe|swe|chl ?a?|ao[dt]|tpw|pwv?|sm|wspd|sfc ?wind|lai|swh|pm)\b"
+)
+# Units without their spaces, carets and stars.
+_PERCENT = r"%|percent(age)?|pct"
+_FRACTION_UNITS = r"fraction|\(?0-1\)?|c?m3(/c?m3|c?m-3)"
+_POSITIVE_UNITS = r"(mm|in)(/(h|hr|hour|d|day)|(h|hr|d|day)-1)|[muµμ]g(/m3|m-3|/l|l-1)|pp[mb]v?|du"
+# So large a share of the values may stray past a bound, and one always may.
+_STRAYS = 0.005
+# A valid range is the quantity's own if it passes a natural bound by under this share of its span.
+_LEEWAY_BELOW, _LEEWAY_ABOVE = 0.1, 0.5
+_PHYSICAL_RANGES = (0.0, 1.0), (0.0, 100.0), (-1.0, 1.0)
+
+Limits = tuple[float, float]
+
+
+def declared_range(variable: Variable) -> str:
+    """Return a variable's valid range in its own units as "LOW HIGH", or "" if it has none."""
+    attrs = {str(key).removeprefix("former_"): value for key, value in variable.attrs.items()}
+    raw = np.array(replace(variable, attrs=attrs).valid_range(), float)
+    if variable.dtype.kind in "iu":
+        raw = np.array([np.ceil(raw[0]), np.floor(raw[1])])
+    ends = np.sort(variable.unpack(raw)).round(6) + 0.0
+    return " ".join(f"{end:.6g}" for end in ends) if np.isfinite(ends).any() else ""
+
+
+def natural_bounds(
+    description: Mapping[str, Any], obs: Observations
+) -> tuple[float | None, float | None] | None:
+    """Return the limits of a quantity that has them, where all but stray values respect them."""
+    values, tally = obs.columns["value"], obs.tally
+
+    def holds(low: float, high: float) -> bool:
+        if low <= tally.low and tally.high <= high:
+            return True
+        (strays,) = compute(((values < low) | (values > high)).sum())
+        return strays <= max(1, _STRAYS * tally.count) and 4 * strays <= tally.count
+
+    least, most = map(float, description.get("declared_range", "-inf inf").split())
+    # An array may have changed since it was read. Its range was rounded, perhaps inward.
+    if not holds(least - 1e-6 * abs(least), most + 1e-6 * abs(most)):
+        least, most = -math.inf, math.inf
+    units = re.sub(r"[\s^*.]", "", description.get("units", "").casefold())
+    low, high = _by_name(description, units)
+    if high == 1 and low == 0:
+        # Some files say percent and hold fractions, and some hold percentages and say nothing.
+        in_percent = re.fullmatch(_PERCENT, units) and not (tally.high > 0.5 and holds(0, 1))
+        high = 100.0 if in_percent or not holds(-math.inf, 2) else 1.0
+    # Retrievals may run a little past a natural bound, as far as their valid range lets them.
+    span = most - least if math.isfinite(most - least) else 1.0
+    if tally.low < low and low - least < _LEEWAY_BELOW * span:
+        low = min(least, low)
+    if tally.high > high and most - high < _LEEWAY_ABOVE * span:
+        high = max(most, high)
+    low = low if holds(low, math.inf) else -math.inf
+    high = high if math.isfinite(low) and holds(-math.inf, high) else math.inf
+
+    # Any other valid range is taken for a limit of the packing, or of the instrument.
+    reach, is_physical = tally.high - tally.low, (least, most) in _PHYSICAL_RANGES
+    if (is_physical or least == 0) and tally.low - least <= reach:
+        low = max(low, least)
+    if is_physical and most - tally.high <= reach:
+        high = min(high, most)
+    bounds = low if math.isfinite(low) else None, high if math.isfinite(high) else None
+    return None if bounds == (None, None) else bounds
+
+
+def _by_name(description: Mapping[str, Any], units: str) -> Limits:
+    """Return the limits that names and units suggest, with 1 for the top of a percentage too."""
+    names = " | ".join(
+        description.get(key, "") for key in ("variable", "standard_name", "long_name")
+    )
+    words = re.sub(r"[\d_\s-]+", " ", names).casefold()
+    is_index = re.search(_INDEX, words)
+    if re.search(_SIGNED, re.sub(_INDEX, "", words)):
+        return -math.inf, math.inf
+    if is_index:
+        return -1.0, 1.0
+    if re.search(_FRACTION, words) or re.fullmatch(f"{_PERCENT}|{_FRACTION_UNITS}", units):
+        is_share = re.fullmatch(f"{_PERCENT}|{_FRACTION_UNITS}|1|-|none|\\w+less|", units)
+        return 0.0, 1.0 if is_share else math.inf
+    if re.search(_POSITIVE, words) or re.fullmatch(_POSITIVE_UNITS, units):
+        return 0.0, math.inf
+    return -math.inf, math.inf
