@@ -6,6 +6,7 @@ The real data are in the folder that MSSS_DATA names. Only the zones' scene is s
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
@@ -81,7 +82,9 @@ def zones(demo: Path | None) -> None:
             mapper = msss.Mapper(covariates=["view_zenith"], region="conus", random_state=0)
             mapper.fit(scene.write(folder), "BHRiso", keep={"max": 0.5}).save(model)
         command = "msss", "predict", model, "--zones", "us-states", "-o", folder / "states.csv"
+        before = os.times()
         seconds, peak, _ = in_new_process([sys.executable, "-m", *command])
+        cpu = sum(os.times()[2:4]) - sum(before[2:4])
         table = pd.read_csv(folder / "states.csv", index_col="zone")
     for state in table.index:
         area = borders.state_areas()[state]
@@ -94,7 +97,7 @@ def zones(demo: Path | None) -> None:
     print(table.round(5).to_string())
     print(
         f"SYNTHETIC scene: {table.truth.between(table.lower, table.upper).sum()} of {len(table)} "
-        f"intervals hold the truth; {seconds:.1f} s, {peak:.2f} GB"
+        f"intervals hold the truth; {seconds:.1f} s, {cpu:.1f} CPU s, {peak:.2f} GB"
     )
 
 

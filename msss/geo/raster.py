@@ -12,6 +12,9 @@ from msss.runtime.chunks import Chunks
 
 Bounds = tuple[float, float, float, float]
 
+#: Multiples of these, modulo 1, spread evenly over a square: powers of 1 / the plastic number.
+EVEN_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
+
 
 @dataclass(frozen=True)
 class Raster:

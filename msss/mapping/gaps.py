@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from msss.geo.raster import Raster
+from msss.geo.raster import EVEN_STEPS, Raster
 from msss.io.covariates import sample
 from msss.io.dates import Observations
 from msss.mapping.cover import GAP, OUTSIDE, SEEN, Cover
@@ -23,8 +23,6 @@ _LEAST_SHARE = 0.002
 _LAG = 12
 _TRIES, _DATES_LOOKED_AT = 3, 100
 _GOLDEN = (5**0.5 - 1) / 2
-# Steps that spread points evenly over a square: powers of the plastic number's inverse.
-_EVEN_STEPS = np.array([0.7548776662466927, 0.5698402909980532])
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +117,7 @@ def shifted_copies(
     """Give each date its own gaps, moved by a fifth to four fifths of the picture each way."""
     *corner, start = np.random.default_rng([seed, GAPS]).random(3)
     numbers = _TRIES * fold + np.arange(_TRIES)[:, None]
-    shifts = (0.2 + 0.6 * ((corner + numbers * _EVEN_STEPS) % 1)).tolist()
+    shifts = (0.2 + 0.6 * ((corner + numbers * EVEN_STEPS) % 1)).tolist()
     phase = float(start + fold * _GOLDEN) % 1
     return {
         time: CopiedGaps(cover, None, shifts, fraction, phase) for time, cover in covers.items()

@@ -79,8 +79,11 @@ def _unit_errors(
     """Return a date's distribution at some places, and draws of its errors in units of their sd."""
     latent, parts = fit.latent(at)
     errors, variance = np.zeros((len(latent.mean), count)), np.zeros(len(latent.mean))
+    # Each fit has a seed of its own, so that its fields do not depend on the places asked for.
+    rest, elsewhere = (np.random.default_rng(seed) for seed in rng.integers(1 << 62, size=2))
     for rows, surface, places, predictive in parts:
-        errors[rows] = surface.draws(places, count, rng) - predictive.latent_mean[:, None]
+        own = rest if surface is fit.rest else elsewhere
+        errors[rows] = surface.draws(places, count, own) - predictive.latent_mean[:, None]
         variance[rows] = predictive.field_variance
     # Without a fit of the rest, the background's own errors are all or part of the uncertainty.
     if fit.rest is None or not variance.all():

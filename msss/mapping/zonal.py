@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import shapely
-from scipy import special
+from scipy import sparse, special
 
 from msss.errors import InputError
 from msss.geo import Region
+from msss.geo.raster import EVEN_STEPS
 from msss.geo.zones import Zones
 from msss.io.formats.tables import write_frame
 from msss.io.pixels import Locator, Tile, split
@@ -23,7 +24,7 @@ from msss.mapping import metadata
 from msss.mapping.answers import Outcome, refuse_own_files
 from msss.mapping.cover import SEEN
 from msss.mapping.domain import narrow
-from msss.mapping.extras import Extras, batches
+from msss.mapping.extras import Extras
 from msss.mapping.outputs import require_table_name
 from msss.mapping.predictions import Moment
 from msss.mapping.targets import Target
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
     from msss.mapping.mapper import Mapper
 
 DRAWS = 200
+_CELLS_AT_ONCE = 100_000
+# Of a tile with more cells, about so many are drawn at, and no fewer than this in a zone.
+_DRAWN_CELLS, _LEAST_IN_A_ZONE = 80_000, 1000
 _ROWS_SHOWN = 300
 
 
@@ -67,14 +71,13 @@ def zonal(
         refuse_own_files(mapper, out, target.origin, zones.file)
     sizes, seed = zones.square_km(), extras.seed_for(mapper)
     work = require_overlap(zones, target)
-    counts = batches(DRAWS, max(np.count_nonzero(np.diff(own.indptr)) for _, own in work))
     frames = []
     with in_use([target.origin]):
         for number, moment in enumerate(progress.track(moments, "Averaging")):
             sums = _Sums(*np.zeros((3, len(sizes))), np.zeros((len(sizes), DRAWS)))
             with progress.silent() if len(moments) > 1 else progress.under("Averaging"):
                 for tile, own in work:
-                    _add(sums, mapper, target, moment, tile, own, counts, [seed, number])
+                    _add(sums, mapper, target, moment, tile, own, [seed, number])
             frames.append(_summary(sums, sizes, mapper, extras).assign(zone=[*zones.areas]))
     table = _in_order(frames, zones, moments, mapper.timeline_.calendar)
     if table["mean"].isna().all():
@@ -124,7 +127,6 @@ def _add(
     moment: Moment,
     tile: Tile,
     weights: Any,
-    counts: Sequence[int],
     seeds: list[int],
 ) -> None:
     """Add one tile's part of the integrals. Equal `seeds` give parts of the same drawn fields."""
@@ -134,16 +136,39 @@ def _add(
     narrow(wanted, at, np.diff(weights.indptr)[wanted.ravel()] > 0)
     if not wanted.any():
         return
-    weights, cover = weights[:, np.flatnonzero(wanted)].tocsr(), mapper.covers_.get(moment.time)
+    weights, cover = weights[:, np.flatnonzero(wanted)], mapper.covers_.get(moment.time)
     sums.area[:] += weights.sum(axis=1)
     sums.mean[:] += weights @ fit.predictive(at).mean
     seen = cover.marks(cover.states() == SEEN, at["lon"], at["lat"]) if cover else None
     sums.observed[:] += np.nan if seen is None else weights @ seen
-    for start, count in zip(np.cumsum([0, *counts]), counts, strict=False):
-        rng = np.random.default_rng([*seeds, start])
-        (drawn,) = mapper.fits_.draws([(moment.time, at)], count, rng)
-        sums.draws[:, start : start + count] += weights @ drawn
-        del drawn
+    cells = np.argwhere(wanted)
+    weights = _thinned(weights, cells) if len(cells) > _DRAWN_CELLS else weights
+    for part in _compact_parts(cells, np.flatnonzero(np.diff(weights.indptr))):
+        request = moment.time, {name: column[part] for name, column in at.items()}
+        drawn = mapper.fits_.draws([request], DRAWS, np.random.default_rng(seeds))
+        sums.draws[:] += weights[:, part] @ next(drawn)
+
+
+def _thinned(weights: Any, cells: np.ndarray) -> Any:
+    """Move each zone's weight onto an even sample of its cells, for which a draw varies no less."""
+    areas = weights.sum(axis=1)
+    each = max(_DRAWN_CELLS / np.count_nonzero(areas), _LEAST_IN_A_ZONE)
+    shares = sparse.diags_array(each / np.where(areas > 0, areas, 1)) @ weights
+    chance = np.minimum(shares.max(axis=0).toarray().ravel(), 1)
+    kept = weights @ sparse.diags_array((cells @ EVEN_STEPS % 1 < chance) / chance)
+    kept.eliminate_zeros()
+    return (sparse.diags_array(areas / np.maximum(kept.sum(axis=1), 1e-200)) @ kept).tocsc()
+
+
+def _compact_parts(cells: np.ndarray, numbers: np.ndarray) -> Iterator[np.ndarray]:
+    """Halve some cells across their longer side, since a draw costs by the ground that it spans."""
+    if len(numbers) <= _CELLS_AT_ONCE:
+        yield numbers
+        return
+    own = cells[numbers]
+    order = np.argsort(own[:, np.ptp(own, axis=0).argmax()], kind="stable")
+    for half in np.array_split(numbers[order], 2):
+        yield from _compact_parts(cells, half)
 
 
 def _summary(sums: _Sums, sizes: np.ndarray, mapper: Mapper, extras: Extras) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from msss.cli.commands import app
 from msss.geo.zones import get_zones
 from msss.io import pixels
 from msss.io.grid import Grid
-from msss.mapping import extras
+from msss.mapping import zonal
 from msss.mapping.zone_weights import zone_weights
 from tests.cli.runs import field, run, stations, wave
 
@@ -52,13 +52,21 @@ def test_means_and_spreads_equal_those_of_the_map_and_of_draws(mapper):
     assert table.loc["far"].drop("covered_share").isna().all()
 
 
-def test_tiles_and_batches_leave_the_draws_joint(mapper, monkeypatch):
+def test_tiles_and_parts_leave_the_draws_joint(mapper, monkeypatch):
     whole = mapper.zonal(BOXES, like=field())
     monkeypatch.setattr(pixels, "_TILE_SIDE", 16)
     monkeypatch.setattr(pixels, "CHUNK_SIDE", 16)
+    monkeypatch.setattr(zonal, "_CELLS_AT_ONCE", 200)
     pd.testing.assert_frame_equal(mapper.zonal(BOXES, like=field()), whole, rtol=1e-4)
-    monkeypatch.setattr(extras, "_VALUES_AT_ONCE", 20_000)
-    assert mapper.zonal(BOXES, like=field()).sd[:3].values == pytest.approx(whole.sd[:3], rel=0.25)
+
+
+def test_drawing_at_a_sample_of_the_cells_hardly_widens_the_intervals(mapper, monkeypatch):
+    whole = mapper.zonal(BOXES, spacing_km=10)
+    monkeypatch.setattr(zonal, "_DRAWN_CELLS", 1000)
+    monkeypatch.setattr(zonal, "_LEAST_IN_A_ZONE", 100)
+    thinned = mapper.zonal(BOXES, spacing_km=10)
+    assert thinned["mean"].equals(whole["mean"]) and not thinned.sd.equals(whole.sd)
+    assert (thinned.sd / whole.sd)[:3].between(0.97, 1.2).all()
 
 
 def test_a_saved_model_gives_the_same_countries_through_the_command(mapper, tmp_path):
