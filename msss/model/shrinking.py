@@ -33,6 +33,8 @@ from msss.trees.fitting import Tree
 _TREND_VARIANCE, _COVARIATE_VARIANCE = 1e2, 1e6
 # The tree only guides the variances, so on more points than this it is searched on a sample.
 SEARCHED_POINTS = 1 << 17
+# Without noise, the search would go on until it interpolates.
+_SEARCH_STEPS = 1500
 _ROWS_A_PIECE = 1 << 20
 # Places are kept to this many bits within a finest cell, and values to single precision. Model
 # files then compress, and the last bits of a sum over chunks cannot reach the result.
@@ -108,19 +110,11 @@ def _deal(chunks: Chunks, n: int, levels: Levels) -> Patches:
     return Patches(layout, chunks, leaves)
 
 
-def _thinned(levels: Levels, step: int, points: Points) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.flatnonzero(points.weights > ABSENT)[::step]
-    return levels.with_trend(points.table[:, rows]), points.codes[rows]
-
-
-def _searched_points(patches: Patches, n: int) -> Points:
-    thin = partial(_thinned, patches.layout.levels, -(-n // SEARCHED_POINTS))
-    return Points.in_order(*map(np.hstack, zip(*patches.each(thin, "sorting"), strict=True)))
-
-
-def _search(points: Points, levels: Levels, settings: Settings, rng: np.random.Generator) -> Tree:
+def _search(sample: Points, levels: Levels, settings: Settings, rng: np.random.Generator) -> Tree:
+    points = Points.in_order(levels.with_trend(sample.table), sample.codes)
     if len(points) < MIN_POINTS + levels.n_fixed - len(levels.trend):
         return Tree.empty()
+    settings = replace(settings, max_iter=_SEARCH_STEPS) if settings.max_iter is None else settings
     return settings.search(Chunks([points]), levels.lattice, len(points), levels.count, rng).tree()
 
 
@@ -212,7 +206,7 @@ def fit(
     levels = Levels(lattice, n_levels, baseline.trend(lattice), len(baseline.fit))
     slim = partial(_slim, baseline, levels)
     patches = _deal(data.tables.map(partial(_points, lattice, slim)), data.n, levels)
-    prepared = prepare(patches, radius, screening)
+    prepared = prepare(patches, radius, screening, 0 if like else -(-data.n // SEARCHED_POINTS))
     # Far values that the screen let stand are real, and the unit has to allow for them.
     factor = 0.5 ** int(np.log2(prepared.mean_square + 1) / 2)
     if factor < 1:
@@ -222,8 +216,8 @@ def fit(
 
     tree: Callable[[], Tree] = Tree.empty
     if not like:
-        points = _searched_points(patches, prepared.n_places)
-        tree = parallel.meanwhile(partial(_search, points, patches.layout.levels, settings, rng))
+        search = partial(_search, prepared.sample, patches.layout.levels, settings, rng)
+        tree = parallel.meanwhile(search)
     field = _estimate(patches, prepared, data.scale, baseline, lambda: tree().selected, like)
 
     doubts, is_outlier = enumerate(prepared.doubts), None

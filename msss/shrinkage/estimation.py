@@ -44,7 +44,7 @@ _MOST_TILES_AT_ONCE = 2048
 # The sd of the window for local variances, in cells of their level.
 _WINDOW = 3.0
 # A coarse window spans rough and smooth ground alike, so its factors are raised to this power.
-_CONTRAST = 1.4
+_CONTRAST = 1.8
 _STAGE = "variances"
 
 

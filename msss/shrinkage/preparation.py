@@ -9,7 +9,7 @@ import numpy as np
 from msss.kernels.points import Points
 from msss.shrinkage.layout import DISTRICT, Levels
 from msss.shrinkage.mosaic import Mosaic
-from msss.shrinkage.outliers import ABSENT, Doubts, Screening, screen
+from msss.shrinkage.outliers import ABSENT, SUSPECT, Doubts, Screening, screen
 from msss.shrinkage.patches import Job, Patches
 from msss.shrinkage.replicates import in_fixed_order, merge_replicates
 from msss.shrinkage.tiles import Evidence
@@ -28,6 +28,8 @@ class Prepared(NamedTuple):
     n_places : int
     mean_square : float
         Of the responses that are present, by weight.
+    sample : Points
+        Some rows from before the merging, without suspects or exact copies.
     doubts : list of Doubts
         One for each patch.
     share, scatter : Mosaic or None
@@ -37,6 +39,7 @@ class Prepared(NamedTuple):
 
     n_places: int
     mean_square: float
+    sample: Points
     doubts: list[Doubts]
     share: Mosaic | None
     scatter: Mosaic | None
@@ -46,7 +49,7 @@ class Prepared(NamedTuple):
         doubts = [own._replace(values=own.values * factor) for own in self.doubts]
         own, square = self.scatter, factor**2
         scatter = own and Mosaic(own.chunks, own.values * square, own.elsewhere * square)
-        return Prepared(self.n_places, self.mean_square * square, doubts, self.share, scatter)
+        return self._replace(mean_square=self.mean_square * square, doubts=doubts, scatter=scatter)
 
 
 def _ordered(levels: Levels, radius: float, points: Points) -> tuple[Points, None]:
@@ -77,9 +80,12 @@ def _screen_jobs(patches: Patches, screening: Screening) -> Iterator[Job]:
         yield partial(_screen, screening, box, reads.index(patch)), reads
 
 
-def _merge(marked: np.ndarray, points: Points) -> tuple[Points, tuple]:
+def _merge(marked: np.ndarray, step: int, points: Points) -> tuple[Points, tuple]:
     marks, extra = np.zeros(len(points), np.int8), None
     marks[marked[0]] = marked[1]
+    is_new = np.append(True, np.diff(points.table).any(axis=0))
+    some = np.flatnonzero(is_new & (marks < SUSPECT))[::step] if step else np.zeros(0, int)
+    sample = points.table[:, some], points.codes[some]
     if merged := merge_replicates(points, marks > 0):
         points, rows, extra = merged.points, marks, np.array([merged.share, merged.scatter])
         marks = np.zeros(len(points), np.int8)
@@ -87,24 +93,33 @@ def _merge(marked: np.ndarray, points: Points) -> tuple[Points, tuple]:
     doubts = Doubts.of(points, marks)
     points = doubts.applied(points)
     weights = points.weights * (points.weights > ABSENT)
-    return points, ([len(points), weights @ points.columns[-1] ** 2, weights.sum()], doubts, extra)
+    sums = len(points), weights @ points.columns[-1] ** 2, weights.sum()
+    return points, (sums, sample, doubts, extra)
 
 
 def _cell_keys(levels: Levels, points: Points) -> np.ndarray:
     return levels.cell_keys(points.places)
 
 
-def prepare(patches: Patches, radius: float, screening: Screening | None) -> Prepared:
-    """Keep one point a place, taking those within `radius` as one, and leave out the suspects."""
+def prepare(patches: Patches, radius: float, screening: Screening | None, step: int) -> Prepared:
+    """Keep one point a place, taking those within `radius` as one, and leave out the suspects.
+
+    One row in `step` goes into the sample, or none if that is 0.
+    """
     layout, levels = patches.layout, patches.layout.levels
     list(patches.revise(lambda _: partial(_ordered, levels, radius), _STAGE))
     marked = [np.zeros((2, 0), int)] * len(patches)
     if screening:
         marked = list(patches.run(_screen_jobs(patches, screening), _STAGE, len(patches)))
-    merged = patches.revise(lambda patch: partial(_merge, marked[patch]), _STAGE)
-    sums, doubts, extras = zip(*merged, strict=True)
+    merged = patches.revise(lambda patch: partial(_merge, marked[patch], step), _STAGE)
+    sums, samples, doubts, extras = zip(*merged, strict=True)
     n_places, squares, weight = np.sum(sums, axis=0)
-    found = int(n_places), squares / weight, list(doubts)
+    found = (
+        int(n_places),
+        squares / weight,
+        Points.in_order(*map(np.hstack, zip(*samples, strict=True))),
+        list(doubts),
+    )
     if all(extra is None for extra in extras):
         return Prepared(*found, None, None)
     by_cell = [Sums(layout, range(levels.count - 1, levels.count)) for _ in range(2)]

@@ -30,7 +30,7 @@ def estimate(lattice, places, values):
     points = Points(lattice, np.vstack([places, np.ones(len(values)), values]))
     leaves, fixed = [leaves_of(levels, points)], np.ones(1)
     patches = Patches(Layout.of(levels, leaves), Chunks([points]), leaves)
-    parts = prepare(patches, 0.0, None), estimation.sampled_start(patches, fixed)
+    parts = prepare(patches, 0.0, None, 0), estimation.sampled_start(patches, fixed)
     field = estimation.estimate_field(patches, *parts, fixed, lambda: np.zeros(0, int))
 
     def grid(mosaic, level):
