@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msss.kernels.points import Points
+from msss.runtime import parallel
 from msss.runtime.chunks import Chunks
 from msss.shrinkage.layout import BLOCK, DISTRICT, Layout, Levels, Square
 from msss.shrinkage.messages import Neighbourhood, messages_of_rank, of_parents
@@ -27,33 +28,41 @@ _VALUES_A_TASK, _PLACES_A_TASK = 1 << 23, 1 << 17
 _thread = threading.local()
 
 
+class _Surroundings(NamedTuple):
+    """What the windows of one call share: variances, and messages by rank and number."""
+
+    variances: Variances
+    messages: dict[tuple[int, int], Message]
+
+
 class _Request(NamedTuple):
-    """All that a task needs in order to solve one window, but for the points."""
+    """All that a task needs in order to solve one window, but for its surroundings and points."""
 
     name: str
     levels: Levels
-    variances: Variances
     draws: tuple[int, int]
     box: np.ndarray
     blocks: np.ndarray
     near: list[Square]
-    far: list[Message]
+    far: list[tuple[int, int]]
 
     def answer(
-        self, places: np.ndarray, columns: np.ndarray, with_variance: bool, *patches: Points
+        self,
+        places: np.ndarray,
+        columns: np.ndarray,
+        with_variance: bool,
+        around: _Surroundings,
+        *patches: Points,
     ) -> np.ndarray:
         key = self.name, self.draws, self.box.tobytes()
         if getattr(_thread, "key", None) != key:
-            levels, variances, draws = self.levels, self.variances, Draws.of(*self.draws)
+            levels, variances, draws = self.levels, around.variances, Draws.of(*self.draws)
             own = Neighbourhood(levels, variances, draws, self.name, patches)
-            inputs = own.leaves(self.blocks, BLOCK), [*map(own.message, self.near), *self.far]
+            messages = [*map(own.message, self.near), *(around.messages[at] for at in self.far)]
+            inputs = own.leaves(self.blocks, BLOCK), messages
             _thread.sweep = Sweep(levels, variances, *inputs, draws, asked=self.box)
             _thread.key = key
         return _thread.sweep.predict(places, columns, with_variance)
-
-
-def _itself(points: Points) -> Points:
-    return points
 
 
 class SweepField:
@@ -101,7 +110,7 @@ class SweepField:
 
     def points(self) -> Iterator[Points]:
         """Yield the training data a patch at a time."""
-        return self._patches.each(_itself, "gathering")
+        return self._patches.points()
 
     def stored_messages(self) -> list[Message] | None:
         """Return the districts' messages if predictions need them. They save a pass on the data."""
@@ -183,32 +192,39 @@ class SweepField:
             for start in range(0, len(which), step)
         ]
 
+        requests = {window: self._request(window, draws) for window, _, _ in shares}
+        far = {(rank, i): messages[rank][i] for own, _ in requests.values() for rank, i in own.far}
+        variances = self.variances
+        if parallel.active_client():
+            boxes = np.array([window.box for window in requests])
+            box = np.append(boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0))
+            variances = variances.near(box, 2 * 0.5 ** self.levels.level_of(DISTRICT))
+
         def jobs() -> Iterator[Job]:
             for window, which, _ in shares:
-                request, patches = self._request(window, draws, messages)
+                request, patches = requests[window]
                 asked = places.take(which, axis=1), columns.take(which, axis=1), with_variance
                 yield partial(request.answer, *asked), patches
 
-        results = self._patches.run(jobs(), "predicting", len(shares))
+        results = self._patches.run(
+            jobs(), "predicting", len(shares), (_Surroundings(variances, far),)
+        )
         for found, (_, which, weights) in zip(results, shares, strict=True):
             found *= weights[:, None]
             out[which] += found
 
-    def _request(
-        self, window: Window, draws: tuple[int, int], messages: dict[int, list[Message]]
-    ) -> tuple[_Request, list[int]]:
+    def _request(self, window: Window, draws: tuple[int, int]) -> tuple[_Request, list[int]]:
         """Return what a window's task needs, and the patches that it reads."""
         layout, levels = self._patches.layout, self.levels
         near: list[Square] = []
-        far: list[Message] = []
+        far: list[tuple[int, int]] = []
         blocks = layout.squares[BLOCK][:, window.blocks]
         codes = [levels.codes(blocks, BLOCK)]
         for rank, which in window.outside(layout):
             if rank >= DISTRICT:
-                far += [messages[rank][i] for i in which]
+                far += [(rank, i) for i in which.tolist()]
             else:
                 near += [(rank, i, j) for i, j in layout.squares[rank].T[which].tolist()]
                 codes.append(levels.codes(layout.squares[rank][:, which], rank))
-        variances = self.variances.near(window.box, 2 * 0.5 ** levels.level_of(DISTRICT))
-        request = _Request(self._name, levels, variances, draws, window.box, blocks, near, far)
+        request = _Request(self._name, levels, draws, window.box, blocks, near, far)
         return request, self._patches.holding(np.concatenate(codes))

@@ -32,6 +32,10 @@ def _call(function: Callable[..., Any], *points: Any) -> Any:
     return function(*points)
 
 
+def _itself(value: Any) -> Any:
+    return value
+
+
 def _task(function: Callable[..., Any], *points: Any) -> Any:
     """Return a lazy call. dask neither hashes nor looks inside a partial."""
     return dask.delayed(partial(_call, function), pure=False)(*points)
@@ -83,12 +87,20 @@ class Patches:
     def __len__(self) -> int:
         return len(self._points)
 
-    def run(self, jobs: Iterator[Job], stage: str, total: int | None = None) -> Iterator[Any]:
-        """Yield the result of each job in turn. Jobs are made only a little ahead of need."""
+    def run(
+        self, jobs: Iterator[Job], stage: str, total: int | None = None, shared: tuple = ()
+    ) -> Iterator[Any]:
+        """Yield the result of each job in turn. Jobs are made only a little ahead of need.
+
+        The `shared` arguments go before every job's points, and travel to a worker only once.
+        """
         if self._client not in (None, parallel.active_client()):
             self._client = parallel.active_client()
             self._settle()
-        calls = ((job, *(self._points[patch] for patch in own)) for job, own in jobs)
+        if self._client and shared:
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+                shared = parallel.persist(*(_task(partial(_itself, each)) for each in shared))
+        calls = ((job, *shared, *(self._points[patch] for patch in own)) for job, own in jobs)
         ahead = _JOBS_A_WORKER * parallel.n_workers()
         if self._client:
             tasks = (_task(*call) for call in calls)
@@ -98,6 +110,10 @@ class Patches:
         for result in results:
             progress.step(stage, total)
             yield result
+
+    def points(self) -> Iterator[Points]:
+        """Yield each patch's points."""
+        return self.each(_itself, "gathering")
 
     def each(self, function: Callable[[Points], Any], stage: str) -> Iterator[Any]:
         """Yield what a function makes of each patch's points."""

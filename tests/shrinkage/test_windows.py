@@ -120,3 +120,14 @@ def test_no_crease_shows_where_windows_meet_outside_the_data(case, monkeypatch):
     exact = case.make().moments(places, np.ones((2, 400)))
     error = (case.field.mean(places, np.ones((2, 400))) - exact[0]) / np.sqrt(exact[1])
     assert abs(np.diff(error)).max() < 5e-4
+
+
+def test_a_cluster_gives_the_same_as_threads(case, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(windows, "MOST_LEAVES", 100)
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with distributed.Client(processes=False, n_workers=2, threads_per_worker=1, **options):
+        field, west = case.make(), case.asked[0][0] < 0.3
+        for some in (slice(None, None, 100), west):
+            found = field.moments(*(part[:, some] for part in case.asked))
+            np.testing.assert_allclose(found, case.found[:, some], atol=1e-10)
