@@ -137,11 +137,17 @@ def stream(jobs: Iterable[Callable[[], Result]], ahead: int) -> Iterator[Result]
         wait([future for future in waiting if not future.cancel()])
 
 
+def sending_data() -> AbstractContextManager[Any]:
+    """Keep dask from warning of data that has to travel in a graph. Users could not act on it."""
+    return dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"})
+
+
 def stream_on_cluster(client: Any, tasks: Iterator[Any], ahead: int) -> Iterator[Any]:
     """Yield the results of delayed calls in turn. One batch runs while the last is handed over."""
     running: list[Any] = []
     while (batch := list(islice(tasks, ahead))) or running:
-        done, running = running, client.compute(batch) if batch else []
+        with sending_data():
+            done, running = running, client.compute(batch) if batch else []
         while done:
             yield done.pop(0).result()
 

@@ -18,6 +18,7 @@ from msss.shrinkage.normals import Draws
 from msss.shrinkage.patches import Job, Patches, leaves_of
 from msss.shrinkage.sweep import Message, Sweep, Variances
 from msss.shrinkage.windows import Widening, Window
+from msss.shrinkage.workspace import workspace
 
 _DRAWS_AT_ONCE = 256
 # The messages of this many batches of draws are kept, for callers that ask region by region.
@@ -192,6 +193,8 @@ class SweepField:
             for start in range(0, len(which), step)
         ]
 
+        if len(shares) > 1 and not parallel.is_serial():
+            workspace.clear()  # other threads will do the work
         requests = {window: self._request(window, draws) for window, _, _ in shares}
         far = {(rank, i): messages[rank][i] for own, _ in requests.values() for rank, i in own.far}
         variances = self.variances

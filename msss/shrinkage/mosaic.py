@@ -78,11 +78,11 @@ class Mosaic:
         return values
 
     def near(self, box: np.ndarray, margin: float) -> "Mosaic":
-        """Return the part within `margin`, and a further chunk, of a box in root cells."""
+        """Return the part within `margin`, and half a chunk or more, of a box in root cells."""
         level, column, row = split_keys(self.chunks)
         side, (west, south, east, north) = SIDE * 0.5**level, box
-        keep = ((column + 2) * side > west - margin) & ((column - 2) * side < east + margin)
-        keep &= ((row + 2) * side > south - margin) & ((row - 2) * side < north + margin)
+        keep = ((column + 1.5) * side > west - margin) & ((column - 1) * side < east + margin)
+        keep &= ((row + 1.5) * side > south - margin) & ((row - 1) * side < north + margin)
         return replace(self, chunks=self.chunks[keep], values=self.values[keep])
 
 

@@ -98,7 +98,7 @@ class Patches:
             self._client = parallel.active_client()
             self._settle()
         if self._client and shared:
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}):
+            with parallel.sending_data():
                 shared = parallel.persist(*(_task(partial(_itself, each)) for each in shared))
         calls = ((job, *shared, *(self._points[patch] for patch in own)) for job, own in jobs)
         ahead = _JOBS_A_WORKER * parallel.n_workers()

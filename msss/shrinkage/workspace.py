@@ -14,6 +14,10 @@ class _Workspace(threading.local):
     """Arrays by name, and the plan whose `factors` one of them `holds`."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Give the memory back."""
         self.holds: Plan | None = None
         self.factors = NO_FACTORS
         self._arrays: dict[str, np.ndarray] = {}
