@@ -316,7 +316,7 @@ def _screened_and_borrowed(
     """Return the readings without their outliers, and the surfaces that those give."""
     given, found = [*readings.values()], [Outliers.none()] * len(readings)
     if ground.model.outliers != "keep":
-        found = find_outliers(ground, given)
+        found = find_outliers(ground, days, given)
     kept = [own.removed_from(reading) for own, reading in zip(found, given, strict=True)]
     kept = past_bounds(ground, kept)
     surfaces = _borrow(ground, days, sound_sites(ground, kept, found))

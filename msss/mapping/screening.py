@@ -5,8 +5,8 @@ way on other dates, as a lake or a city does.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -18,7 +18,8 @@ from msss.mapping.readings import Reading
 from msss.model.survey import fences
 from msss.runtime.parallel import map_threads
 from msss.shrinkage.outliers import FEWEST_POINTS, SUSPECT, Screening, screen
-from msss.temporal.background import scratch
+from msss.temporal.background import scratch, window_background
+from msss.temporal.tile import rest_scale
 
 _NEIGHBOURS, _SITES_AT_ONCE, _SAMPLED = 12, 8192, 50_000
 # A site's usual relief on a date is the median over so many dates on each side.
@@ -30,8 +31,12 @@ _LIKEWISE = 0.5
 _MOST, _SOME, _IN_A_ROW = 0.6, 0.25, 2
 # A value's own neighbours must show this share of its deviation from what other dates suggest.
 _SHOWN = 0.4
-# Over this share, outliers distort the usual relief, so the dates are screened again without them.
-_DIRTY, _PASSES = 0.002, 3
+# Over this share on one side, outliers hide others, and are worth solving backgrounds for.
+_DIRTY, _CLOSER_LOOKS = 0.002, 2
+# On that side a value is a suspect so many sd from so many neighbours, whatever its company.
+_FAR_IF_DIRTY, _WIDE, _WITHIN_AN_SD = 12.0, 24, 0.683
+# A closer look leaves alone what deviates by under the date's sd and this share of most outliers.
+_SLIGHT = 0.2
 
 
 class Outliers(NamedTuple):
@@ -59,13 +64,17 @@ class Outliers(NamedTuple):
         return reading[np.delete(np.arange(len(reading)), self.rows)].set_down()
 
 
-def find_outliers(ground: Ground, readings: Sequence[Reading]) -> list[Outliers]:
+def find_outliers(ground: Ground, days: np.ndarray, readings: Sequence[Reading]) -> list[Outliers]:
     """Return the outliers of each of some dates, which are in time order."""
-    window = _Comparison(ground, readings)
-    for _ in range(_PASSES):
-        found = window.screen()
-        if sum(len(own.rows) for own in found) < _DIRTY * sum(map(len, readings)):
+    comparison = _Comparison(ground, readings)
+    found = comparison.first_look()
+    for _ in range(_CLOSER_LOOKS):
+        deviations = np.concatenate([own.deviation for own in found])
+        shares = np.bincount(deviations > 0, minlength=2) / sum(map(len, readings))
+        if shares.max() < _DIRTY:
             break
+        sides, least = np.array([-1, 1])[shares >= _DIRTY], _SLIGHT * np.median(np.abs(deviations))
+        found = comparison.closer_look(days, sides, least)
     return found
 
 
@@ -83,25 +92,46 @@ def sound_sites(
 
 
 class _Comparison:
-    """The dates' anomalies at the sites: all the `values`, and the `sound` ones.
-
-    A sound value's `relief` is its height over the sites around it.
-    """
+    """The dates' anomalies at the sites: all the `values`, and those that seem `sound`."""
 
     def __init__(self, ground: Ground, readings: Sequence[Reading]) -> None:
-        self.ground, self.readings, position = ground, readings, ground.places.sites.position
-        shape = len(readings), len(position)
-        self.values, self.sound, self.relief = (scratch(shape, float, 3) for _ in range(3))
+        self.ground, self.readings = ground, readings
+        shape = len(readings), len(ground.places)
+        self.values, self.sound = (scratch(shape, float, 3) for _ in range(2))
         for row, reading in enumerate(readings):
             self.values[row] = self.sound[row] = ground.at_sites(reading)[0]
         sample = self.values[:, :: self.values.size // _SAMPLED + 1]
         self.fences = fences(sample[np.isfinite(sample)])
-        self._tree = KDTree(position, balanced_tree=False, compact_nodes=False)
+        # Fields like rain are spiky by nature, so that only gross values can be told.
+        self.is_spiky = any(ground.scale.censored)
 
-    def screen(self) -> list[Outliers]:
-        """Return each date's outliers, and renew the sound values."""
-        map_threads(self._measure_relief, range(0, self._tree.n, _SITES_AT_ONCE))
-        suspects = map_threads(self._suspects, range(len(self.readings)))
+    def first_look(self) -> list[Outliers]:
+        """Return each date's outliers, allowing for each site's usual relief."""
+        relief = _relief(self.ground.places.sites.position, self.values)
+        return self._judge(lambda date: self._suspects(date, _usual(relief, date)))
+
+    def closer_look(self, days: np.ndarray, sides: np.ndarray, least: float) -> list[Outliers]:
+        """Return them again from the sound values' backgrounds, more strictly on dirty `sides`.
+
+        A deviation under `least` is slight.
+        """
+        known = window_background(self.sound, days, self.ground.places.sites)
+
+        def suspects(date: int) -> Outliers:
+            # A site without a sound value has no background.
+            is_known, variance = np.isfinite(known.mean[date]), known.variance[date]
+            expected = np.where(is_known, known.mean[date], np.nanmedian(known.mean[date]))
+            size = rest_scale(np.where(is_known, variance, np.nanmax(variance)))
+            found = self._suspects(date, expected, size, sides)
+            sound = self.sound[date][np.isfinite(self.sound[date])]
+            slight = min(least, sound.std()) if len(sound) else least
+            return found.without(np.abs(found.deviation) < slight)
+
+        return self._judge(suspects)
+
+    def _judge(self, suspects_of: Callable[[int], Outliers]) -> list[Outliers]:
+        """Return the suspects that other dates do not bear out, and renew the sound values."""
+        suspects = map_threads(suspects_of, range(len(self.readings)))
         for date, own in enumerate(suspects):
             self.sound[date] = self.values[date]
             real = _is_witnessed(self.values, date, own, _MOST, math.inf)
@@ -114,50 +144,79 @@ class _Comparison:
             for date, own in enumerate(suspects)
         ]
 
-    def _measure_relief(self, start: int) -> None:
-        some, count = slice(start, start + _SITES_AT_ONCE), min(_NEIGHBOURS + 1, self._tree.n)
-        near = self._tree.query(self._tree.data[some], range(1, count + 1))[1]
-        for values, relief in zip(self.sound, self.relief, strict=True):
-            seen = np.flatnonzero(np.isfinite(values[some]))
-            relief[some] = np.nan
-            relief[start + seen] = values[start + seen] - _median(values[near[seen]])
+    def _suspects(
+        self, date: int, expected: np.ndarray, size: Any = None, sides: Any = ()
+    ) -> Outliers:
+        """Return a date's values that neither their neighbours nor the `expected` ones explain.
 
-    def _suspects(self, date: int) -> Outliers:
-        """Return the values of a date that neither their neighbours nor their relief explain."""
+        On the `sides`, company is no defence. `size` is each site's relative error there.
+        """
         reading, places = self.readings[date], self.ground.places
         if not len(reading):
             return Outliers.none()
         (values, weights), sites = self.ground.anomalies(reading), places.index(*reading.places)
-        position, level = places.sites.position[sites], values - self._usual_relief(date, sites)
+        position, level = places.sites.position[sites], values - expected[sites]
         if places.is_binned:
             position = places.on_lattice(*reading.places).position
         suspect = (values < self.fences[0]) | (values > self.fences[1])
-        # Fields like rain are spiky by nature, so that only gross values can be told.
-        is_spiky = any(self.ground.scale.censored)
-        if len(reading) >= FEWEST_POINTS and (suspect.any() or not is_spiky):
+        if len(reading) >= FEWEST_POINTS and (suspect.any() or not self.is_spiky):
             unit = values.clip(*self.fences).std() or 1.0
             # A few stations that agree are a feature, but a few pixels may be one cloud.
             count = self.values.size if places.covers_area else len(reading)
             odd = _contradicted(position, level / unit, weights, count)
-            suspect = odd & suspect if is_spiky else odd
+            if len(sides) and places.covers_area:
+                sound = np.isfinite(self.sound[date, sites]) & ~odd
+                z = _local_scores(position, level, sound, size[sites] / np.sqrt(weights))
+                odd |= np.outer(sides, z).max(0) > _FAR_IF_DIRTY
+            suspect = odd & suspect if self.is_spiky else odd
         rows, rest = np.flatnonzero(suspect), np.flatnonzero(~suspect)
         if not (len(rows) and len(rest)):
             return Outliers.none()
 
-        tree = KDTree(position[rest], balanced_tree=False, compact_nodes=False)
-        near = rest[tree.query(position[rows], range(1, min(_NEIGHBOURS, len(rest)) + 1))[1]]
+        near = _nearest(position, rows, rest, _NEIGHBOURS)
         around, unexpected = _median(values[near]), level[rows] - _median(level[near])
         found = Outliers(rows, sites[rows], sites[near], around, values[rows] - around)
         return found.without(found.deviation * np.sign(unexpected) <= _SHOWN * np.abs(unexpected))
 
-    def _usual_relief(self, date: int, sites: np.ndarray) -> np.ndarray:
-        """Return the relief of some sites on the dates around one, or else on all the others."""
-        others = np.delete(np.arange(len(self.relief)), date)
-        nearest = others[np.abs(others - date) <= _DATES_A_SIDE]
-        usual = _median(self.relief[np.ix_(nearest, sites)].T, _FEWEST_DATES)
-        unknown = np.isnan(usual)
-        usual[unknown] = _median(self.relief[np.ix_(others, sites[unknown])].T, _FEWEST_DATES)
-        return np.nan_to_num(usual)
+
+def _relief(position: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return how far each of (dates, sites) values lies above those around it."""
+    relief, tree = scratch(values.shape, float, 3), KDTree(position, balanced_tree=False)
+
+    def measure(start: int) -> None:
+        some = slice(start, start + _SITES_AT_ONCE)
+        near = tree.query(position[some], range(1, min(_NEIGHBOURS + 1, tree.n) + 1))[1]
+        for own, out in zip(values, relief, strict=True):
+            seen, out[some] = np.flatnonzero(np.isfinite(own[some])), np.nan
+            out[start + seen] = own[start + seen] - _median(own[near[seen]])
+
+    map_threads(measure, range(0, tree.n, _SITES_AT_ONCE))
+    return relief
+
+
+def _usual(relief: np.ndarray, date: int) -> np.ndarray:
+    """Return each site's relief on the dates around one, or else on all the others."""
+    others = np.delete(np.arange(len(relief)), date)
+    usual = _median(relief[others[np.abs(others - date) <= _DATES_A_SIDE]].T, _FEWEST_DATES)
+    unknown = np.flatnonzero(np.isnan(usual) & np.isfinite(relief[date]))
+    usual[unknown] = _median(relief[np.ix_(others, unknown)].T, _FEWEST_DATES)
+    return np.nan_to_num(usual)
+
+
+def _nearest(position: np.ndarray, rows: Any, among: np.ndarray, count: int) -> np.ndarray:
+    tree = KDTree(position[among], balanced_tree=False, compact_nodes=False)
+    return among[tree.query(position[rows], range(1, min(count, len(among)) + 1))[1]]
+
+
+def _local_scores(
+    position: np.ndarray, values: np.ndarray, sound: np.ndarray, size: np.ndarray
+) -> np.ndarray:
+    """Return how far values lie from the sound ones around them, in robust sd."""
+    if np.count_nonzero(sound) < 4 * _WIDE:
+        return np.zeros(len(values))
+    near = _nearest(position, slice(None), np.flatnonzero(sound), _WIDE)
+    scores = (values - _median(values[near])) / size
+    return scores / (np.quantile(np.abs(scores[sound]), _WITHIN_AN_SD) or np.inf)
 
 
 def _is_witnessed(
