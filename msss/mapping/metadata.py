@@ -14,7 +14,7 @@ MEANINGS = {
     "upper": "upper end of the 95% interval for a new observation",
     "sd_field": "standard deviation of the field, without noise",
 }
-_OTHERS = {
+_OTHERS: dict[str, dict[str, Any]] = {
     "depth": {"long_name": "levels that the tree uses (1: roots only)", "units": "1"},
     "distance_to_data": {"long_name": "distance to the nearest value fitted", "units": "km"},
     "outlier": {

@@ -25,7 +25,8 @@ _NEIGHBOURS, _SITES_AT_ONCE, _SAMPLED = 12, 8192, 50_000
 # A site's usual relief on a date is the median over so many dates on each side.
 _DATES_A_SIDE, _FEWEST_DATES = 3, 3
 # Another date is a witness if the place deviates by this share as much, and on the same side.
-_LIKEWISE = 0.5
+# Among crowded outliers, chance gives many witnesses, so they must come closer.
+_LIKEWISE, _LIKEWISE_IF_DIRTY = 0.5, 0.8
 # A value is real if most dates are witnesses. Of the values that are left in, fewer will do: this
 # share, or this many within as many dates.
 _MOST, _SOME, _IN_A_ROW = 0.6, 0.25, 2
@@ -51,7 +52,8 @@ class Outliers(NamedTuple):
     @classmethod
     def none(cls) -> "Outliers":
         """Return those of a clean date."""
-        return cls(*np.zeros((2, 0), int), np.zeros((0, 1), int), *np.zeros((2, 0)))
+        rows, values = np.zeros(0, int), np.zeros(0)
+        return cls(rows, rows, rows[:, None], values, values)
 
     def without(self, real: np.ndarray) -> "Outliers":
         """Return all but those that a boolean array marks."""
@@ -108,7 +110,7 @@ class _Comparison:
     def first_look(self) -> list[Outliers]:
         """Return each date's outliers, allowing for each site's usual relief."""
         relief = _relief(self.ground.places.sites.position, self.values)
-        return self._judge(lambda date: self._suspects(date, _usual(relief, date)))
+        return self._judge(lambda date: self._suspects(date, _usual(relief, date)), _LIKEWISE)
 
     def closer_look(self, days: np.ndarray, sides: np.ndarray, least: float) -> list[Outliers]:
         """Return them again from the sound values' backgrounds, more strictly on dirty `sides`.
@@ -127,19 +129,19 @@ class _Comparison:
             slight = min(least, sound.std()) if len(sound) else least
             return found.without(np.abs(found.deviation) < slight)
 
-        return self._judge(suspects)
+        return self._judge(suspects, _LIKEWISE_IF_DIRTY)
 
-    def _judge(self, suspects_of: Callable[[int], Outliers]) -> list[Outliers]:
+    def _judge(self, suspects_of: Callable[[int], Outliers], likeness: float) -> list[Outliers]:
         """Return the suspects that other dates do not bear out, and renew the sound values."""
         suspects = map_threads(suspects_of, range(len(self.readings)))
         for date, own in enumerate(suspects):
             self.sound[date] = self.values[date]
-            real = _is_witnessed(self.values, date, own, _MOST, math.inf)
+            real = _is_witnessed(self.values, date, own, likeness, _MOST, math.inf)
             self.sound[date, own.sites[~real]] = np.nan
         return [
             own.without(
                 np.isfinite(self.sound[date, own.sites])
-                | _is_witnessed(self.sound, date, own, _SOME, _IN_A_ROW)
+                | _is_witnessed(self.sound, date, own, likeness, _SOME, _IN_A_ROW)
             )
             for date, own in enumerate(suspects)
         ]
@@ -170,9 +172,11 @@ class _Comparison:
                 odd |= np.outer(sides, z).max(0) > _FAR_IF_DIRTY
             suspect = odd & suspect if self.is_spiky else odd
         rows, rest = np.flatnonzero(suspect), np.flatnonzero(~suspect)
-        if not (len(rows) and len(rest)):
+        if not len(rows):
             return Outliers.none()
-
+        if not len(rest):  # a date of a few values, and all of them gross
+            around = np.full(len(rows), np.mean(self.fences))
+            return Outliers(rows, sites, sites[:, None], around, values - around)
         near = _nearest(position, rows, rest, _NEIGHBOURS)
         around, unexpected = _median(values[near]), level[rows] - _median(level[near])
         found = Outliers(rows, sites[rows], sites[near], around, values[rows] - around)
@@ -220,14 +224,19 @@ def _local_scores(
 
 
 def _is_witnessed(
-    values: np.ndarray, date: int, suspects: Outliers, share: float, in_a_row: float
+    values: np.ndarray,
+    date: int,
+    suspects: Outliers,
+    likeness: float,
+    share: float,
+    in_a_row: float,
 ) -> np.ndarray:
     """Return which suspects have a `share` of the other dates, or some `in_a_row`, as witnesses."""
     if not len(suspects.rows):
         return np.zeros(0, bool)
     relief = np.array([own[suspects.sites] - _median(own[suspects.near]) for own in values])
     relief[date] = np.nan
-    likewise = relief / suspects.deviation > _LIKEWISE
+    likewise = relief / suspects.deviation > likeness
     often = likewise.sum(0) >= np.maximum(share * np.isfinite(relief).sum(0), 1)
     return often | (likewise[max(date - _IN_A_ROW, 0) : date + _IN_A_ROW + 1].sum(0) >= in_a_row)
 

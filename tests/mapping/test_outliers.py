@@ -99,6 +99,17 @@ def test_specks_never_reach_other_dates_and_a_lake_survives(cubes, tmp_path):
     assert sorted(saved.time) == [*dirty.time.values[np.nonzero(planted)[0]]]
 
 
+def test_crowded_specks_are_found_and_a_lake_and_a_lasting_fire_are_not(cubes):
+    clean, rng = cubes[0].copy(), np.random.default_rng(1)
+    clean[3:, 2, 2] = cubes[2][3:, 2, 2] + 20
+    cold = rng.uniform(10, 30, SHAPE) * (rng.random(SHAPE) < 0.2) * clean.notnull().values
+    cold[:, :18] = 0
+    flagged = msss.fill(clean - cold, random_state=0).outlier.values == 1
+    assert flagged[cold > 0].mean() > 0.9
+    assert flagged[cold == 0].mean() < 0.002
+    assert not (flagged[LAKE].any() or flagged[:, 2, 2].any())
+
+
 def test_a_streamed_cube_has_zeros_wherever_nothing_was_set_aside(cubes, tmp_path, command):
     cubes[1][2:5].to_netcdf(source := tmp_path / "in.nc")
     options = ["--region", "5,45,7,47", "--outliers", "Replace", "--seed", "0"]
@@ -117,8 +128,9 @@ def test_a_gross_value_among_a_few_stations_is_told_by_the_other_dates():
     )
     table["time"], table["v"] = days.repeat(5), rng.normal(size=12).repeat(5) + rng.normal(size=60)
     table.loc[31, "v"], table.loc[36, "v"] = 876, np.nan
+    table.loc[50:54, "v"] = [-654, *[np.nan] * 4]
     result = msss.fill(table, "v", random_state=0)
-    assert np.flatnonzero(result.outlier).tolist() == [31]
+    assert np.flatnonzero(result.outlier).tolist() == [31, 50]
     assert result["mean"].abs().max() < 6
 
 
