@@ -4,7 +4,6 @@ A value is an outlier if its neighbours contradict it, and its place does not st
 way on other dates, as a lake or a city does.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -30,10 +29,12 @@ _LIKEWISE, _LIKEWISE_IF_DIRTY = 0.5, 0.8
 # A value is real if most dates are witnesses. Of the values that are left in, fewer will do: this
 # share, or this many within as many dates.
 _MOST, _SOME, _IN_A_ROW = 0.6, 0.25, 2
+# A lake's contrast varies. Its strongest date is real too, if nearly all show this share of it.
+_SLIGHTLY, _NEARLY_ALL = 1 / 3, 0.85
 # A value's own neighbours must show this share of its deviation from what other dates suggest.
 _SHOWN = 0.4
-# Over this share on one side, outliers hide others, and are worth solving backgrounds for.
-_DIRTY, _CLOSER_LOOKS = 0.002, 2
+# Over this share and number on one side, outliers hide others, so backgrounds are solved too.
+_DIRTY, _FEWEST_DIRTY, _CLOSER_LOOKS = 0.002, 20, 2
 # On that side a value is a suspect so many sd from so many neighbours, whatever its company.
 _FAR_IF_DIRTY, _WIDE, _WITHIN_AN_SD = 12.0, 24, 0.683
 # A closer look leaves alone what deviates by under the date's sd and this share of most outliers.
@@ -69,13 +70,13 @@ class Outliers(NamedTuple):
 def find_outliers(ground: Ground, days: np.ndarray, readings: Sequence[Reading]) -> list[Outliers]:
     """Return the outliers of each of some dates, which are in time order."""
     comparison = _Comparison(ground, readings)
-    found = comparison.first_look()
+    found, crowd = comparison.first_look(), max(_DIRTY * sum(map(len, readings)), _FEWEST_DIRTY)
     for _ in range(_CLOSER_LOOKS):
         deviations = np.concatenate([own.deviation for own in found])
-        shares = np.bincount(deviations > 0, minlength=2) / sum(map(len, readings))
-        if shares.max() < _DIRTY:
+        is_dirty = np.bincount(deviations > 0, minlength=2) >= crowd
+        if not is_dirty.any():
             break
-        sides, least = np.array([-1, 1])[shares >= _DIRTY], _SLIGHT * np.median(np.abs(deviations))
+        sides, least = np.array([-1, 1])[is_dirty], _SLIGHT * np.median(np.abs(deviations))
         found = comparison.closer_look(days, sides, least)
     return found
 
@@ -135,16 +136,17 @@ class _Comparison:
         """Return the suspects that other dates do not bear out, and renew the sound values."""
         suspects = map_threads(suspects_of, range(len(self.readings)))
         for date, own in enumerate(suspects):
+            shown = _shown_by_others(self.values, date, own)
+            real = _often(shown, likeness, _MOST) | _often(shown, _SLIGHTLY, _NEARLY_ALL)
             self.sound[date] = self.values[date]
-            real = _is_witnessed(self.values, date, own, likeness, _MOST, math.inf)
             self.sound[date, own.sites[~real]] = np.nan
-        return [
-            own.without(
-                np.isfinite(self.sound[date, own.sites])
-                | _is_witnessed(self.sound, date, own, likeness, _SOME, _IN_A_ROW)
-            )
-            for date, own in enumerate(suspects)
-        ]
+        found = []
+        for date, own in enumerate(suspects):
+            shown = _shown_by_others(self.sound, date, own)
+            nearby = shown[max(date - _IN_A_ROW, 0) : date + _IN_A_ROW + 1] > likeness
+            real = _often(shown, likeness, _SOME) | (nearby.sum(0) >= _IN_A_ROW)
+            found.append(own.without(real | np.isfinite(self.sound[date, own.sites])))
+        return found
 
     def _suspects(
         self, date: int, expected: np.ndarray, size: Any = None, sides: Any = ()
@@ -223,22 +225,18 @@ def _local_scores(
     return scores / (np.quantile(np.abs(scores[sound]), _WITHIN_AN_SD) or np.inf)
 
 
-def _is_witnessed(
-    values: np.ndarray,
-    date: int,
-    suspects: Outliers,
-    likeness: float,
-    share: float,
-    in_a_row: float,
-) -> np.ndarray:
-    """Return which suspects have a `share` of the other dates, or some `in_a_row`, as witnesses."""
+def _shown_by_others(values: np.ndarray, date: int, suspects: Outliers) -> np.ndarray:
+    """Return the share of each suspect's deviation that its site shows on each other date."""
     if not len(suspects.rows):
-        return np.zeros(0, bool)
+        return np.zeros((len(values), 0))
     relief = np.array([own[suspects.sites] - _median(own[suspects.near]) for own in values])
     relief[date] = np.nan
-    likewise = relief / suspects.deviation > likeness
-    often = likewise.sum(0) >= np.maximum(share * np.isfinite(relief).sum(0), 1)
-    return often | (likewise[max(date - _IN_A_ROW, 0) : date + _IN_A_ROW + 1].sum(0) >= in_a_row)
+    return relief / suspects.deviation
+
+
+def _often(shown: np.ndarray, least: float, share: float) -> np.ndarray:
+    """Return where a `share` of the dates that saw a site show more than `least`."""
+    return (shown > least).sum(0) >= np.maximum(share * np.isfinite(shown).sum(0), 1)
 
 
 def _contradicted(
