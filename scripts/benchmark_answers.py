@@ -1,13 +1,12 @@
 """Check validation, zonal means, probabilities and draws against values that are known.
 
-python scripts/benchmark_answers.py [validation] [stations] [zones] [frost]
+python scripts/benchmark_answers.py [validation] [stations] [zones] [frost] [minimum]
 
 The real data are in the folder that MSSS_DATA names. Only the zones' scene is synthetic.
 """
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -89,24 +88,21 @@ def zones(demo: Path | None) -> None:
     for state in table.index:
         area = borders.state_areas()[state]
         west, south, east, north = area.bounds
-        lon, lat = np.meshgrid(np.linspace(west, east, 600), np.linspace(south, north, 600))
+        lon, lat = np.meshgrid(np.linspace(west, east, 300), np.linspace(south, north, 300))
         inside = shapely.contains_xy(area, lon, lat)
         values = scene.truth(lon[inside], lat[inside])
         table.loc[state, "truth"] = np.average(values, weights=np.cos(np.radians(lat[inside])))
-    table["z"] = (table["mean"] - table.truth) / table.sd
-    print(table.round(5).to_string())
     print(
         f"SYNTHETIC scene: {table.truth.between(table.lower, table.upper).sum()} of {len(table)} "
         f"intervals hold the truth; {seconds:.1f} s, {cpu:.1f} CPU s, {peak:.2f} GB"
     )
 
 
-def frost() -> None:
-    """Check probabilities, and intervals for the daily minimum, on the pampas' hidden pixels."""
+def minimum() -> None:
+    """Check intervals for the daily minimum on the pampas' hidden pixels."""
     truth, given, hidden = split_cube("goes_pampas")
-    mapper_file = Path(tempfile.mkdtemp()) / "model.nc"
     start = time.process_time()
-    result = msss.fill(given, mask="observed", draws=200, random_state=0, save=mapper_file)
+    result = msss.fill(given, mask="observed", draws=200, random_state=0)
     print(f"goes_pampas: filled with 200 draws in {time.process_time() - start:.0f} CPU s")
     # Hours without a true value are left out of the drawn minima too.
     days, least = truth.time.dt.floor("D"), []
@@ -123,21 +119,32 @@ def frost() -> None:
         f"daily minimum: covered at {holds.mean():.3f} of {len(holds):,} pixel-days with a hidden "
         f"hour, and {holds[is_hidden].mean():.3f} of the {is_hidden.sum():,} where it was hidden"
     )
-    mapper, values = msss.load(mapper_file), truth.values[hidden]
-    times = truth.time.values[hidden.any(axis=(1, 2))]
-    for threshold in np.quantile(values, [0.1, 0.5, 0.9]).round(1):
-        chance = mapper.predict(like=given, time=list(times), below=threshold).probability_below
-        table = pd.DataFrame({"chance": chance.values[hidden[hidden.any(axis=(1, 2))]]})
-        table["share"] = values < threshold
-        bins = table.dropna().groupby((table.chance * 5).clip(upper=4).dropna().astype(int))
-        gaps = (bins.mean().chance - bins.mean().share).round(3)
-        print(f"below {threshold}: off by {gaps.tolist()} in bins of {bins.size().tolist()}")
-    shutil.rmtree(mapper_file.parent)
+
+
+def frost() -> None:
+    """Compare probabilities below each whole kelvin with how often hidden pixels were below it."""
+    truth, given, hidden = split_cube("goes_pampas")
+    mapper, tables = msss.Mapper(random_state=0).fit(given), []
+    for step in np.flatnonzero(hidden.any(axis=(1, 2))):
+        where = hidden[step]
+        places = pd.DataFrame({name: truth[name].values[where] for name in ("lon", "lat")})
+        values, new = truth.values[step][where], mapper.predict_distribution(places, int(step))
+        if not tables:  # the distribution serves many thresholds, and gives what `below` does
+            asked = mapper.predict(places, time=int(step), below=values[0].item())
+            np.testing.assert_allclose(asked.probability_below, new.cdf(values[0]), atol=1e-9)
+        for limit in np.arange(np.floor(values.min()), values.max() + 1):
+            tables.append(pd.DataFrame({"said": new.cdf(limit), "seen": values < limit}))
+    table = pd.concat(tables, ignore_index=True)
+    bins = table.groupby((table.said * 10).clip(upper=9).astype(int))
+    print(bins.mean().assign(n=bins.size()).round(3).to_string())
+    print(f"goes_pampas: off by at most {(bins.mean().said - bins.mean().seen).abs().max():.3f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["validation", "stations", "zones", "frost"])
+    parser.add_argument(
+        "parts", nargs="*", default=["validation", "stations", "zones", "frost", "minimum"]
+    )
     parser.add_argument("--data", nargs="+", default=["modis", *CUBES], help="for validation")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--demo", type=Path, help="a folder from msss demo, to spare a fit")
@@ -147,6 +154,7 @@ def main() -> None:
         "stations": lambda: stations(given.seeds),
         "zones": lambda: zones(given.demo),
         "frost": frost,
+        "minimum": minimum,
     }
     for part in given.parts:
         parts[part]()

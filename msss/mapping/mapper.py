@@ -388,7 +388,7 @@ class Mapper:
         extents = {time: Extent.from_record(own["extent"]) for time, own in summaries.items()}
         target = Target.covering(extents, area, spacing_km)
         # Every date is averaged over the same ground.
-        shared = {time: own for time, own in target.areas.items() if anywhere and not time}
+        shared = {"": target.areas[""]} if anywhere and target.areas else {}
         return replace(target, areas=shared).cropped(crop)
 
     def moments(self, target: Target, time: Any = None) -> list[Moment]:

@@ -32,7 +32,9 @@ def variables(
     """Return the attributes of each named variable."""
     name = field.get("long_name") or field["variable"]
     units = {"units": field["units"]} if field.get("units") else {}
-    known = {key: {"long_name": f"{name}: {text}"} | units for key, text in MEANINGS.items()}
+    known: dict[str, Any] = {
+        key: {"long_name": f"{name}: {text}"} | units for key, text in MEANINGS.items()
+    }
     known["draws"] = {"long_name": f"{name}: joint draws of new observations"} | units
     for key, value in thresholds.items():
         limit = f"{key.rpartition('_')[2]} {value:g} {units.get('units', '')}".removesuffix(" 1")

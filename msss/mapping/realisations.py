@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -45,7 +45,7 @@ class Realisations:
     """
 
     def __init__(
-        self, mapper: Mapper, extras: Extras, plans: dict[Target, Sequence[Moment]]
+        self, mapper: Mapper, extras: Extras, plans: Mapping[Target, Sequence[Moment]]
     ) -> None:
         self._mapper, self._extras, self._pieces = mapper, extras, list[_Piece]()
         count, places = extras.draws or 0, sum(count_places(*plan) for plan in plans.items())

@@ -125,10 +125,8 @@ def _count(groups: Sequence[Record]) -> int:
 
 
 def _mean(groups: Sequence[Record], *path: str) -> Any:
-    values, counts = (
-        [reduce(getitem, path, own) for own in groups],
-        [own["count"] for own in groups],
-    )
+    values: list[Any] = [reduce(getitem, path, own) for own in groups]
+    counts = [own["count"] for own in groups]
     return np.average(values, axis=0, weights=counts).tolist()
 
 

@@ -60,7 +60,7 @@ class Scheme:
     def __post_init__(self) -> None:
         if self.kind not in (kinds := [*KINDS, "both", "none"]):
             raise unknown_name("hold-out", self.kind, kinds[:-1])
-        limits = {
+        limits: dict[str, Any] = {
             "folds": (Integral, MAX_FOLDS + 1, f"a whole number from 1 to {MAX_FOLDS}"),
             "fraction": (Real, 1, "a number between 0 and 1"),
             "block_km": (Real, np.inf, "a length above zero"),
@@ -246,7 +246,7 @@ class Trial:
             tasks[start] = partial(errors_in_time, around, rules, scored)
             name = shelf.name("baseline", [own.key for _, own, _ in around], scored)
             names[start] = name if shelf.is_lasting else None
-        errors = {}
+        errors: dict[tuple, Any] = {}
         for _, result, _ in shelf.each(names, tasks.__getitem__, "Scoring baselines", np.inf, True):
             if not isinstance(result, Exception):
                 errors |= {(t, power): {"mse": a, "mae": b} for t, power, a, b in result["rows"]}

@@ -35,9 +35,9 @@ if TYPE_CHECKING:
     from msss.mapping.mapper import Mapper
 
 DRAWS = 200
-_CELLS_AT_ONCE = 100_000
+_CELLS_AT_ONCE = 50_000
 # Of a tile with more cells, about so many are drawn at, and no fewer than this in a zone.
-_DRAWN_CELLS, _LEAST_IN_A_ZONE = 80_000, 1000
+_DRAWN_CELLS, _LEAST_IN_A_ZONE = 40_000, 500
 _ROWS_SHOWN = 300
 
 
@@ -74,7 +74,8 @@ def zonal(
     frames = []
     with in_use([target.origin]):
         for number, moment in enumerate(progress.track(moments, "Averaging")):
-            sums = _Sums(*np.zeros((3, len(sizes))), np.zeros((len(sizes), DRAWS)))
+            area, mean, observed = np.zeros((3, len(sizes)))
+            sums = _Sums(area, mean, observed, np.zeros((len(sizes), DRAWS)))
             with progress.silent() if len(moments) > 1 else progress.under("Averaging"):
                 for tile, own in work:
                     _add(sums, mapper, target, moment, tile, own, [seed, number])
