@@ -10,6 +10,8 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -72,14 +74,21 @@ def stations(seeds: int) -> None:
         )
 
 
+def fit_demo(folder: Path) -> None:
+    mapper = msss.Mapper(covariates=["view_zenith"], region="conus", random_state=0)
+    mapper.fit(SyntheticScene().write(folder), "BHRiso", keep={"max": 0.5})
+    mapper.save(folder / "default.model.nc")
+
+
 def zones(demo: Path | None) -> None:
     """Time one command for the states' means from the demo's model, and count those that hold."""
     with tempfile.TemporaryDirectory() as name:
         folder, scene = Path(name), SyntheticScene()
         model = (demo or folder) / "default.model.nc"
         if demo is None:
-            mapper = msss.Mapper(covariates=["view_zenith"], region="conus", random_state=0)
-            mapper.fit(scene.write(folder), "BHRiso", keep={"max": 0.5}).save(model)
+            # In a process of its own, since a child starts with its parent's peak memory.
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                pool.submit(fit_demo, folder).result()
         command = "msss", "predict", model, "--zones", "us-states", "-o", folder / "states.csv"
         before = os.times()
         seconds, peak, _ = in_new_process([sys.executable, "-m", *command])
