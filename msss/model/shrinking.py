@@ -115,7 +115,9 @@ def _search(sample: Points, levels: Levels, settings: Settings, rng: np.random.G
     if len(points) < MIN_POINTS + levels.n_fixed - len(levels.trend):
         return Tree.empty()
     settings = replace(settings, max_iter=_SEARCH_STEPS) if settings.max_iter is None else settings
-    return settings.search(Chunks([points]), levels.lattice, len(points), levels.count, rng).tree()
+    # The finest knots have only a handful of points each, and would double the search's time.
+    depth = levels.count - (levels.count > 3)
+    return settings.search(Chunks([points]), levels.lattice, len(points), depth, rng).tree()
 
 
 def _rescaled(factor: float, points: Points) -> tuple[Points, None]:
