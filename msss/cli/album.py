@@ -1,5 +1,6 @@
 """The pictures from which a run's maps are drawn, taken while its grids are written."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
@@ -8,7 +9,7 @@ import numpy as np
 from msss.geo import Projection
 from msss.geo.raster import Raster
 from msss.io.dates import Date
-from msss.io.pixels import Tile
+from msss.io.pixels import Tile, crop
 from msss.mapping.by_date import WORTH_KEEPING
 from msss.mapping.predictions import Blocks, Moment
 from msss.mapping.shelf import Shelf
@@ -41,6 +42,8 @@ class Album:
     ) -> None:
         assert plane.projection is not None
         self.pictures: dict[str, Pictures] = {}
+        #: By model and time, the longitudes and latitudes of the cells that hold an outlier.
+        self.outliers: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.empty((2, 0)))
         self.times = spread(times, MAX_SHEET_PANELS)
         most = _THUMBNAIL_PIXELS if is_series else _PICTURE_PIXELS
         self.view = View.of_grid(plane.grid, plane.projection, most)
@@ -58,6 +61,10 @@ class Album:
             if moment.time in pictures and "mean" in blocks:
                 width = {"width": blocks["upper"] - blocks["lower"]}
                 self.view.copy(self._locator, tile, blocks | width, pictures[moment.time])
+                if np.any(is_outlier := blocks.get("outlier", 0) == 1):
+                    own, places = (name, moment.time), crop(self._locator.grid, tile)
+                    found = places.lonlat(where=is_outlier)
+                    self.outliers[own] = np.hstack([self.outliers[own], found])
             yield moment, tile, blocks
 
     def observations(self, dates: Sequence[Date], shelf: Shelf) -> dict[str, Picture]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,10 +69,10 @@ def series_figures(
     labels = dict(zip(timeline.times, spoken(timeline.times), strict=True))
     failed = {failure.get("time") for failure in summary["failures"]}
     main = album.pictures[name := main_model(summary["scenes"][0]["models"])]
-    rows = [
-        DateRow(labels[time], observed.get(time), main[time]["mean"], main[time]["width"])
-        for time in spread([time for time in album.times if time not in failed], MOST_ROWS)
-    ]
+    rows = []
+    for time in spread([time for time in album.times if time not in failed], MOST_ROWS):
+        maps, outliers = (main[time]["mean"], main[time]["width"]), album.outliers[name, time]
+        rows.append(DateRow(labels[time], observed.get(time), *maps, outliers))
     several = len(album.pictures) > 1
     if rows:
         heading = title + f": {name}" * several
@@ -154,8 +155,8 @@ def _scene_maps(
     maps = {name: own[date.time] for name, own in album.pictures.items()}
     records, main = summary["models"], main_model(summary["models"])
 
-    def drawn(panels: list[Panel], note: str = "", **options: object) -> Figure:
-        return draw_maps(frame, panels, heading=summary["title"], note=note, **options)  # type: ignore[arg-type]
+    def drawn(panels: list[Panel], note: str = "", outlines: Any = None) -> Figure:
+        return draw_maps(frame, panels, heading=summary["title"], note=note, outlines=outlines)
 
     def each(layer: str) -> list[Picture]:
         return [own[layer] for own in maps.values()]
@@ -165,7 +166,10 @@ def _scene_maps(
     values = ColourScale.spanning(value_label(summary), [pooled])
     true = [Panel("Truth", truth.field, values)] if truth else []
     mean = Panel("Predictive mean", maps[main]["mean"], values, main * (len(maps) > 1))
-    yield "overview.png", drawn([Panel("Observations", pooled, values), mean, *true])
+    outliers = album.outliers[main, date.time]
+    seen = Panel("Observations", pooled, values, outliers=outliers)
+    note = "Red marks are outliers that were set aside." * bool(outliers.size)
+    yield "overview.png", drawn([seen, mean, *true], note)
     means = [Panel(name, own["mean"], values) for name, own in maps.items()]
     yield "prediction.png", drawn([*means, *true], "Predictive mean.")
 

@@ -26,7 +26,7 @@ class DateRow:
     observed: Picture | None
     mean: Picture
     width: Picture
-    outliers: Sequence[np.ndarray] | None = None
+    outliers: np.ndarray | None = None
 
 
 def spread(items: Sequence[Item], most: int) -> list[Item]:
@@ -64,7 +64,7 @@ def draw_dates(
     outliers = sum(len(row.outliers[0]) for row in rows if row.outliers is not None)
     notes = [
         f"{len(rows):,} of {dates:,} dates are shown." * (len(rows) < dates),
-        f"Red marks: {outliers:,} outlier{'s' * (outliers > 1)}, set aside." * bool(outliers),
+        f"Red marks are outliers that were set aside ({outliers:,})." * bool(outliers),
         "The interval is for a new observation. Grey has no value.",
     ]
     return draw_maps(

@@ -76,7 +76,7 @@ class Panel:
     picture: Picture
     scale: ColourScale
     remark: str = ""
-    outliers: Sequence[np.ndarray] | None = None
+    outliers: np.ndarray | None = None
 
 
 def with_units(name: str, units: str | None) -> str:

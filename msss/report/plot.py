@@ -175,7 +175,7 @@ def _row(result: Result, step: int, view: View, label: str) -> DateRow:
         for name in seen.keys() & blocks.keys():
             seen[name] = pictures.listed(view, result.locator, lon, lat, blocks[name])
     observed = seen["observed"] if holds_observations else None
-    return DateRow(label, observed, seen["mean"], seen["width"], tuple(np.hstack(outliers)))
+    return DateRow(label, observed, seen["mean"], seen["width"], np.hstack(outliers))
 
 
 def _draw_series(

@@ -7,6 +7,7 @@ import pytest
 from matplotlib.text import Text
 from shapely import box
 
+from msss import plot
 from msss.cli import figures
 from tests.cli.runs import TREE, field, run, stations
 from tests.command import in_process
@@ -96,3 +97,14 @@ def test_zonal_means_are_drawn_and_listed_as_text(tmp_path, drawn, days):
     mean = pd.read_csv(tmp_path / "out" / "zones.csv")["mean"].iloc[-1]
     assert r"<b>$\x$" in drawn["zones.png"]
     assert r"&lt;b&gt;$\x$ tree" in words(tmp_path) and f"{mean:.3f}" in words(tmp_path)
+
+
+@pytest.mark.parametrize("days", [[1], [1, 2]])
+def test_outliers_are_marked_in_a_report_and_in_a_plot(tmp_path, drawn, days):
+    data = field(days)
+    data["heat"][0, 5, 30] += 30
+    data.to_netcdf(tmp_path / "in.nc")
+    run(tmp_path, inputs="in.nc", models={"default": {}}, holdout="none")
+    assert "Red marks" in drawn["overview.png"]
+    (marks,) = plot(tmp_path / "out" / "default.nc").axes[0].lines
+    assert marks.get_xydata().shape == (1, 2)

@@ -131,7 +131,7 @@ def test_outliers_are_marked_and_counted(drawn):
     scene["outlier"] = ((scene.lon == 5) & (scene.lat == 40)).astype("i1")
     (observed, *_), options = drawn(scene)
     assert np.ravel(observed.outliers) == pytest.approx([5, 40])
-    assert "1 outlier," in options["note"]
+    assert "set aside (1)" in options["note"]
 
 
 def test_observations_can_be_given_for_a_result_that_lacks_them(drawn):
