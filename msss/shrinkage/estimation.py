@@ -38,7 +38,7 @@ _SAMPLE_ROUNDS = 10
 # They are swept twice if the leaves are few, or this share of the points is under strict doubt.
 _MOST_TILE_ROUNDS, _SETTLED = 3, 1.1
 _FEW_LEAVES, _DIRTY = 2048, 0.005
-_WHOLE_ROUNDS, _LOCAL_WHOLE_ROUNDS = 3, 2
+_WHOLE_ROUNDS = 3
 # Beyond this, coarse levels are estimated from the districts, whose messages are a quarter as many.
 _MOST_TILES_AT_ONCE = 2048
 # The sd of the window for local variances, in cells of their level.
@@ -128,12 +128,13 @@ def _whole_rounds(
     coarse = range(min(levels.kept(messages[0].square[0]), levels.count))
     none = Leaves.none(levels.n_fixed)
     knots.even_out(coarse)
-    for turn in range(_WHOLE_ROUNDS + _LOCAL_WHOLE_ROUNDS):
+    turns = [(None, 1.0)] * _WHOLE_ROUNDS + [(_WINDOW, 1.0), (_WINDOW, _CONTRAST)]
+    for window, power in turns:
         sweep, sums = Sweep(levels, variances, none, messages), Sums(layout, coarse)
         sums.add(Evidence.of_knots(sweep, sweep.evidence(none.table)[0]))
-        knots.update(sums, coarse, _WINDOW if turn >= _WHOLE_ROUNDS else None)
+        knots.update(sums, coarse, window, power)
         progress.step(_STAGE)
-    knots.even_out(coarse, _CONTRAST)
+    knots.even_out(coarse)
 
 
 def estimate_field(

@@ -107,25 +107,25 @@ class KnotVariances:
         # Roots are in every tree, so being selected says nothing about them.
         self._selected = levels.keys(level, column, row)[level > 0]
 
-    def even_out(self, levels: range, contrast: float = 1.0) -> None:
+    def even_out(self, levels: range) -> None:
         """Average some levels' log variances with those of the levels beside them.
 
         Neighbouring levels can stand in for each other, so the data hardly tells a zigzag from a
-        smooth course, and the smooth one fills gaps better. Local factors are raised to `contrast`.
+        smooth course, and the smooth one fills gaps better.
         """
         by_level = self.mosaic.elsewhere
         logs = np.pad(np.log(by_level), 1, mode="reflect", reflect_type="odd")
         factors = np.exp(np.convolve(logs, [0.25, -0.5, 0.25], "valid"))
         for level in levels:
             own = self.mosaic.values[self.mosaic.span(level)]
-            local = (own / by_level[level]) ** contrast
             by_level[level] *= factors[level]
-            own[:] = _rounded((by_level[level] * local).clip(_KNOT_FLOOR, _KNOT_CEILING))
+            own[:] = _rounded((own * factors[level]).clip(_KNOT_FLOOR, _KNOT_CEILING))
 
-    def update(self, sums: Sums, levels: range, window: float | None) -> float:
+    def update(self, sums: Sums, levels: range, window: float | None, power: float = 1) -> float:
         """Set some levels' variances from one round's sums. Return the rms change in their logs.
 
         `window` is the sd of the local window, in cells of each level, or None for no local factor.
+        That factor is raised to `power`.
         """
         chunks, values, by_level = self.mosaic.chunks, self.mosaic.values, self.mosaic.elsewhere
         flat, floors = sums.values.reshape(2, -1), []
@@ -144,6 +144,7 @@ class KnotVariances:
             flat[0, at] *= np.sqrt(rest / larger)
         span = slice(self.mosaic.span(levels[0]).start, self.mosaic.span(levels[-1]).stop)
         factor = local_ratio(sums.chunks, sums.values, window, _PSEUDO_KNOTS) if window else 1.0
+        factor **= power
         probes = np.s_[:, ::4, ::4]
         before, freedom = values[span][probes].copy(), sums.values[1][probes] + 1e-12
         np.multiply(by_level[chunks[span] >> 2 * INDEX_BITS, None, None], factor, out=values[span])
