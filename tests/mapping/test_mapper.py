@@ -133,7 +133,7 @@ def test_rioxarray_places_a_filled_goes_array(pair):
 
 @pytest.mark.parametrize("mask", ["inland", "mask.nc:inland"])
 def test_run_fill_and_predict_choose_the_same_cells(mask, command, tmp_path, monkeypatch):
-    monkeypatch.setattr("msss.cli.figures.draw_scene", lambda *_: None)
+    monkeypatch.setattr("msss.cli.figures.write_figures", lambda *_: None)
     data = field()
     data["inland"] = ((data.lon > 7) & (data.lat < 51)).astype("i1")
     data.to_netcdf("in.nc")
