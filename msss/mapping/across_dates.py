@@ -228,11 +228,15 @@ class AcrossDates:
         pairs = ((own.observed, own.background.mean) for own in surfaces.values())
         missed = shares_missed(ground.places.sites, *zip(*pairs, strict=True))
         alone = missed.min() > _NO_USE
+        # Where detail is new on each date, as in rain, a date that is mostly seen gains less from
+        # the others than from the exact censoring of a fit of its own.
+        is_fleeting = any(ground.scale.censored) and missed[0] > _NO_USE
         with progress.silent():
             like = None if alone else surfaces[clearest].pilot(readings[clearest], missed[0])
 
         def task(date: Date) -> partial[Record]:
-            if alone and readings[date].can_be_fitted:
+            is_mostly_seen = 2 * len(readings[date]) > len(ground.places)
+            if (alone or (is_fleeting and is_mostly_seen)) and readings[date].can_be_fitted:
                 return partial(_alone_to_record, surfaces[date], recipe, date)
             return partial(_fit_to_record, surfaces[date], readings[date], like, extent)
 
