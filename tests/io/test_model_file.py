@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,22 @@ def test_a_stored_version_1_file_predicts_what_it_did_when_saved(kind):
     now = model.predict(then["X"], return_std=True)
     np.testing.assert_allclose(now, [then["mean"], then["sd"]], rtol=1e-8)
     assert model.unselected == kind and len(model.covariate_effects_) == 1
+
+
+@pytest.mark.parametrize("kind", ["shrink", "zero", "windows", "series", "globe"])
+def test_a_stored_version_2_file_predicts_what_it_did_when_saved(kind):
+    """These too are fits to synthetic data, and are never regenerated."""
+    then = json.loads((STORED / "version-2-predictions.json").read_text())[kind]
+    model = msss.load(STORED / f"version-2-{kind}.model.nc")
+    if "X" in then:
+        mean, sd = model.predict(then["X"], return_std=True)
+    else:
+        mean, sd = model.predict(pd.DataFrame(then["places"]))[["mean", "sd"]].to_numpy().T
+    # Windows, and a time between dates, are solved only nearly, and partly in single precision.
+    tolerance = 0.02 if kind in ("windows", "series") else 1e-6
+    np.testing.assert_allclose((mean - then["mean"]) / sd, 0, atol=tolerance)
+    np.testing.assert_allclose(sd, then["sd"], rtol=tolerance)
+    assert len(model.outliers_) == then["outliers"]
 
 
 def test_a_damaged_file_is_refused_by_name(saved, tmp_path):
