@@ -104,7 +104,8 @@ def test_the_tutorial_runs(msss, data_dir):
     assert pd.read_csv("temperatures.csv")["mean"].between(290, 310).tolist() == [True] * 3
     assert names["afternoon"]["mean"].between(315, 330).tolist() == [True] * 8
     oklahoma = names["states"].set_index("zone").loc["Oklahoma"]
-    assert 290 < oklahoma["lower"] < oklahoma["upper"] < oklahoma["lower"] + 1 < 310
+    assert 290 < oklahoma["lower"] < oklahoma["upper"] < 310
+    assert oklahoma["upper"] - oklahoma["lower"] < width.where(distance > 30).median() / 2
 
 
 @each_page

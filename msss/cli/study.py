@@ -67,7 +67,13 @@ class Study:
         self.config, self.inputs, self.shelf = config, inputs, shelf
         times, self.work = inputs.timeline.times, DateWork(inputs, shelf)
         self.shown, self.failures = dict(zip(times, spoken(times), strict=True)), self.work.failures
-        self.scenes = self.work.each("survey", "Reading", lambda date: partial(_survey, date))
+        # Empty dates are not shelved, so that a run which finds no data leaves its folder alone.
+        self.scenes = self.work.each(
+            "survey",
+            "Reading",
+            lambda date: partial(_survey, date),
+            keeps=lambda own: own["extent"],
+        )
         extents = {
             time: Extent.from_record(extent)
             for time, scene in self.scenes.items()

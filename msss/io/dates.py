@@ -27,7 +27,7 @@ HELD_BYTES = 256 << 20
 # Inputs of more pixels than this are read as dask chunks: on a cluster, and on one machine.
 _MAX_ON_A_CLUSTER, _MAX_HERE, _CHUNK_PIXELS = 10_000_000, 16_000_000, 600_000
 # Without a cluster, more chunked rows than this are read again on each pass.
-_MAX_PERSISTED = 40_000_000
+_MAX_PERSISTED = 16_000_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,10 +27,12 @@ class DateWork:
         stage: str,
         task_for: Callable[[Date], Task],
         causes: Mapping[str, Any] | None = None,
+        keeps: Callable[[Any], Any] = bool,
     ) -> dict[str, Any]:
         """Return, in time order, the `kind` of record that a task makes of each date.
 
-        `causes` holds, for each time that is wanted, all else that bears on its record.
+        `causes` holds, for each time that is wanted, all else that bears on its record. Only the
+        records that `keeps` accepts are shelved.
         """
         dates, records = self.inputs.dates, {}
         names = {
@@ -41,7 +43,7 @@ class DateWork:
             if date.time not in self.failures and (causes is None or date.time in causes)
         }
         how = stage, max(date.size for date in dates), not all(date.travels for date in dates)
-        for date, result, _ in self.shelf.each(names, task_for, *how):
+        for date, result, _ in self.shelf.each(names, task_for, *how, keeps=keeps):
             if not isinstance(result, Exception):
                 records[date.time] = result
             elif self.inputs.is_series:

@@ -110,12 +110,18 @@ class DateMap:
     def record(self, tile: Tile) -> Record:
         """Return a tile's ``blocks``, its ``counts`` of places and its ``farthest_km``."""
         with in_use(self.date.files if self.date else ()):
-            return self._record(tile, *self._observed)
+            return self._record(tile, self._observed, self._seen_on(tile))
 
     @cached_property
-    def _observed(self) -> tuple[Observations | None, Seen | None]:
-        obs = self.date.read() if self.date and not self.date.error else None
-        return obs, self._seen(obs) if obs and "filled" in self.names else None
+    def _observed(self) -> Observations | None:
+        return self.date.read() if self.date and not self.date.error else None
+
+    def _seen_on(self, tile: Tile) -> Seen | None:
+        if not (self.date and self._observed and "filled" in self.names):
+            return None
+        if self._observed.seen is None and self.scene is not None:  # too large to hold whole
+            return self.date.scenes[self.scene].read(tile).seen
+        return self._seen
 
     def _record(self, tile: Tile, obs: Observations | None, seen: Seen | None) -> Record:
         wanted, at = self.cells.within(tile)
@@ -193,9 +199,11 @@ class DateMap:
         flagged[wanted] = alike
         return flagged, flagged
 
-    def _seen(self, obs: Observations) -> Seen | None:
-        """Return the values that were observed at the target's own cells."""
-        assert self.date is not None
+    @cached_property
+    def _seen(self) -> Seen | None:
+        """The values that were observed at the target's own cells."""
+        obs = self._observed
+        assert self.date is not None and obs is not None
         if self.scene is not None:
             return self.date.seen(obs, self.scene)
         grid = self.cells.locator.grid

@@ -70,11 +70,16 @@ class Shelf:
         return None
 
     def each(
-        self, names: Mapping[Key, str | None], task_for: Callable[[Key], Task], *how: Any
+        self,
+        names: Mapping[Key, str | None],
+        task_for: Callable[[Key], Task],
+        *how: Any,
+        keeps: Callable[[Record], Any] = bool,
     ) -> Iterator[tuple[Key, Any, bool]]:
         """Like `tasks.each` for tasks that give records, skipping those that were done before.
 
-        Results are kept under their `names`, unless None. With each comes whether it is old.
+        Results are kept under their `names`, unless None or unless `keeps` says otherwise. With
+        each comes whether it is old.
         """
         undone = []
         for key, name in names.items():
@@ -83,7 +88,7 @@ class Shelf:
             else:
                 yield key, record, True
         for key, result in each(undone, task_for, *how):
-            if (name := names[key]) and not isinstance(result, Exception):
+            if (name := names[key]) and not isinstance(result, Exception) and keeps(result):
                 self.put(name, result)
             yield key, result, False
 

@@ -64,9 +64,8 @@ def stand_in(
     rows: np.ndarray, weights: np.ndarray | float, values: np.ndarray | float, points: Points
 ) -> tuple[Points, None]:
     """Return points with new weights and values in some rows."""
-    table = points.table.copy()
-    table[2, rows], table[-1, rows] = weights, values
-    return Points.in_order(table, points.codes), None
+    points.table[2, rows], points.table[-1, rows] = weights, values
+    return points, None
 
 
 def propagate(

@@ -31,6 +31,7 @@ from msss.shrinkage.variances import (
     level_variance,
     noise_level,
 )
+from msss.shrinkage.workspace import workspace
 
 _SAMPLED_LEAVES, _MOST_SAMPLED_TILES = 100, 64
 _SAMPLE_ROUNDS = 10
@@ -97,7 +98,8 @@ def sampled_start(patches: Patches, fixed: np.ndarray) -> Start:
 
 
 def _restored(doubts: Doubts, points: Points) -> tuple[Points, None]:
-    return doubts.applied(points), None
+    doubts.apply(points)
+    return points, None
 
 
 def _tile_round(patches: Patches, variances: Variances, doubts: list[Doubts]) -> tuple[Sums, Sums]:
@@ -135,6 +137,7 @@ def _whole_rounds(
         knots.update(sums, coarse, window, power)
         progress.step(_STAGE)
     knots.even_out(coarse)
+    workspace.clear()  # no later sweep is as large
 
 
 def estimate_field(

@@ -64,14 +64,10 @@ class Doubts(NamedTuple):
         own = points.weights[rows], points.columns[-1, rows]
         return cls(rows, *own, marks[rows] & STRICT > 0, marks[rows] >= SUSPECT)
 
-    def applied(self, points: Points) -> Points:
-        """Return the points with those that are `out` made absent, and the others restored."""
-        if not len(self.rows):
-            return points
-        table = points.table.copy()
-        table[2, self.rows] = np.where(self.out, ABSENT, self.weights)
-        table[-1, self.rows] = np.where(self.out, 0.0, self.values)
-        return Points.in_order(table, points.codes)
+    def apply(self, points: Points) -> None:
+        """Make the points that are `out` absent, and restore the others."""
+        points.table[2, self.rows] = np.where(self.out, ABSENT, self.weights)
+        points.table[-1, self.rows] = np.where(self.out, 0.0, self.values)
 
 
 def _local_sd(deviations: np.ndarray) -> np.ndarray:

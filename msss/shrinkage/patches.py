@@ -41,6 +41,11 @@ def _task(function: Callable[..., Any], *points: Any) -> Any:
     return dask.delayed(partial(_call, function), pure=False)(*points)
 
 
+def _on_copy(function: Callable[[Points], Any], points: Points) -> Any:
+    """Leave the points as they are, since a cluster may run a task twice."""
+    return function(Points.in_order(points.table.copy(), points.codes))
+
+
 def _between(first: int, stop: int, points: Points) -> Points:
     own = slice(*points.codes.searchsorted([first, stop]))
     return Points.in_order(points.table[:, own], points.codes[own].copy())
@@ -122,14 +127,17 @@ class Patches:
     def revise(
         self, functions: Callable[[int], Callable[[Points], tuple[Points, Any]]], stage: str
     ) -> Iterator[Any]:
-        """Replace each patch's points by the first result of its function, and yield the second."""
+        """Replace each patch's points by the first result of its function, and yield the second.
+
+        A function may write into the table that it gets. Copies would scatter the heap.
+        """
         if not self._client:
             jobs = ((functions(patch), [patch]) for patch in range(len(self)))
             for patch, (points, result) in enumerate(self.run(jobs, stage, len(self))):
                 self._points[patch] = points
                 yield result
             return
-        calls = [functions(patch) for patch in range(len(self))]
+        calls = [partial(_on_copy, functions(patch)) for patch in range(len(self))]
         self._recipe = [_task(*pair)[0] for pair in zip(calls, self._recipe, strict=True)]
         pairs = [_task(*pair) for pair in zip(calls, self._points, strict=True)]
         parts = parallel.persist(*(pair[side] for side in (0, 1) for pair in pairs))

@@ -91,7 +91,7 @@ def _merge(marked: np.ndarray, step: int, points: Points) -> tuple[Points, tuple
         marks = np.zeros(len(points), np.int8)
         marks[merged.of_row] = rows
     doubts = Doubts.of(points, marks)
-    points = doubts.applied(points)
+    doubts.apply(points)
     weights = points.weights * (points.weights > ABSENT)
     sums = len(points), weights @ points.columns[-1] ** 2, weights.sum()
     return points, (sums, sample, doubts, extra)
