@@ -240,7 +240,7 @@ def test_a_cut_file(tmp_path, extra):
     [
         (b"", "empty"),
         (b"\n<!DOCTYPE html><title>Log in</title>", "a web page"),
-        (gzip.compress(b"CDF\x01"), "compressed"),
+        (gzip.compress(b"CDF\x01", mtime=0), "compressed"),
         (b"lon,lat,v\n1,2,3\n", "text. If it is a table"),
         (b"\x89PNG\r\n", "a picture"),
         (b"\x00\x01\x02", "unknown"),
