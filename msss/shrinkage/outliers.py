@@ -34,7 +34,8 @@ _LEAST, _SKIRT, _SHOULDER = 0.1, 0.15, 0.25
 # A scene is dirty if this share and number of its values are suspect on one side. On that side the
 # thresholds are then lower, agreement must be closer, and company larger, by these factors.
 _DIRTY, _FEWEST_DIRTY, _DIRTY_WIDTHS = 0.003, 5, (2, 1)
-_STRICTER, _CLOSER, _LARGER = 0.6, 0.25, 1.5
+# Crowded specks touch, and chain into groups as large as a small lake.
+_STRICTER, _CLOSER, _LARGER = 0.6, 0.25, 3
 # In a mere heavy tail, the suspects are under this share of the doubtful values.
 _BEYOND_TAIL = 0.4
 # A weight that leaves a point out of a fit, while its leaf stays occupied.
