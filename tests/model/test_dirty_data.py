@@ -50,6 +50,16 @@ def test_flags_count_rows_as_given_whatever_the_chunks_and_copies(clean):
     assert not len(fitted(X, y, outliers="keep").outliers_)
 
 
+def test_in_a_dirty_scene_touching_specks_are_flagged_and_a_lake_stays(scene):
+    X, y, _ = scene
+    chain = (np.abs(X[:, 0] - 20.5) < 1) & (np.abs(X[:, 1] - 20.5) < 3)
+    lake = np.hypot(*(X - 50).T) < 3
+    specks = (np.random.default_rng(0).random(len(y)) < 0.02) & (np.hypot(*(X - 50).T) > 6)
+    flagged = np.isin(np.arange(len(y)), fitted(X, y - 20 * (chain | lake | specks)).outliers_)
+    assert chain.sum() == 12 and flagged[chain].all()
+    assert not flagged[lake].any()
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_cold_specks_beside_clouds_are_flagged_and_do_no_harm(scene, seed):
     (X, y, cloud), rng = scene, np.random.default_rng(seed)
