@@ -155,12 +155,6 @@ def open_steps(
     ]
 
 
-def open_field(catalog: Catalog, variable: str | None = None, **choices: Any) -> Field:
-    """Pick a field at one time. The choices are those of `open_steps`."""
-    steps = open_steps(catalog, variable, **choices)
-    return steps[choose_time(catalog.label, [step.time or str(step.step) for step in steps], None)]
-
-
 def open_places(
     catalog: Catalog, variable: str | None = None, group: str | None = None, crs: Any = None
 ) -> Field:

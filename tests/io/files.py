@@ -5,6 +5,9 @@ import numpy as np
 import rasterio
 from scipy.spatial import KDTree
 
+from msss.io.field import open_steps
+from msss.io.slices import choose_time
+
 HEIGHT = 35786023.0
 GOES_EAST = {
     "grid_mapping_name": "geostationary",
@@ -104,3 +107,9 @@ def assert_same_observations(obs, expected, degrees=1e-9):
         twins = KDTree(theirs).query(ours)[1]
     np.testing.assert_allclose(ours, theirs[twins], rtol=0, atol=degrees)
     np.testing.assert_allclose(obs.value, expected.value[twins], rtol=1e-12)
+
+
+def open_field(catalog, variable=None, **choices):
+    """Pick a field at one time. The choices are those of `open_steps`."""
+    steps = open_steps(catalog, variable, **choices)
+    return steps[choose_time(catalog.label, [step.time or str(step.step) for step in steps], None)]

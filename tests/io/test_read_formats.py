@@ -14,8 +14,8 @@ from pyproj import Proj
 
 from msss import InputError, read
 from msss.io import list_times
-from msss.io.field import describe, open_field
-from tests.io.files import assert_same_observations, geotiff, lonlat_file
+from msss.io.field import describe
+from tests.io.files import assert_same_observations, geotiff, lonlat_file, open_field
 
 SINUSOIDAL = (
     "UpperLeftPointMtrs=(-10007554.677000,4447802.078667)\n"

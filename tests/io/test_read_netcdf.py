@@ -8,8 +8,8 @@ from pyproj import CRS, Transformer
 from msss import InputError, read
 from msss.geo import view_zenith
 from msss.io import list_times, removed_counts
-from msss.io.field import describe, open_field
-from tests.io.files import EAST, HEIGHT, NORTH, abi_file, lonlat_file, write_netcdf
+from msss.io.field import describe
+from tests.io.files import EAST, HEIGHT, NORTH, abi_file, lonlat_file, open_field, write_netcdf
 
 NAN, HUNDREDTH = np.nan, {"scale_factor": np.float32(0.01)}
 

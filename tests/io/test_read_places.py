@@ -6,8 +6,8 @@ import xarray as xr
 from pyproj import Proj
 
 from msss import InputError, read
-from msss.io.field import describe, open_field
-from tests.io.files import EAST, NORTH, lonlat_file, write_netcdf
+from msss.io.field import describe
+from tests.io.files import EAST, NORTH, lonlat_file, open_field, write_netcdf
 
 X, Y = np.array([-5e5, 1e5, 7e5]), np.array([2e5, 9e5])
 ORIGIN = {"longitude_of_central_meridian": -96, "latitude_of_projection_origin": 23}

@@ -11,8 +11,8 @@ from pyhdf.SD import SD
 from pyproj import Proj
 
 from msss import InputError, read
-from msss.io.field import describe, open_field
-from tests.io.files import assert_same_observations
+from msss.io.field import describe
+from tests.io.files import assert_same_observations, open_field
 from tests.io.test_read_real import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

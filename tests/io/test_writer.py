@@ -13,8 +13,8 @@ from pyproj import Transformer
 
 from msss import InputError, read
 from msss.io import Grid, atomic_folder, atomic_path, refuse_overwrite, write_grid
-from msss.io.field import describe, open_field
-from tests.io.files import abi_file, write_netcdf
+from msss.io.field import describe
+from tests.io.files import abi_file, open_field, write_netcdf
 
 
 def projected(path, mapping, x, y, units):
