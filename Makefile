@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint lowest
+.PHONY: demo docs test lint lowest
 
 demo: .venv/installed
 	$(BIN)/msss demo
+
+# Build the manual, running the gallery. Open docs/_build/index.html.
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
@@ -34,4 +38,8 @@ $(BIN)/python:
 
 .venv/installed-test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $@ .venv/installed
+
+.venv/installed-docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
 	touch $@ .venv/installed

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from msss import priors, scores
+    from msss import priors, scores, synthetic
     from msss.cli.run import run
     from msss.errors import InputError
     from msss.io import read
@@ -30,6 +30,7 @@ __all__ = [
     "read",
     "run",
     "scores",
+    "synthetic",
     "validate",
 ]
 

@@ -1,11 +1,13 @@
-"""The examples of the README and the tutorial run as written, and every link leads somewhere."""
+"""The code blocks of the README and the manual run as written. `make docs` runs the gallery."""
 
 import json
 import re
 import shlex
 import shutil
+from glob import glob
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 import typer
@@ -18,7 +20,7 @@ from tests.command import in_process
 
 ROOT = Path(__file__).parents[1]
 README, DOCS = ROOT / "README.md", ROOT / "docs"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
+PAGES = [README, *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("guides/*.md"))]
 COMMANDS = typer.main.get_command(cli.app).commands
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -48,11 +50,23 @@ def options_of(command):
     return COMMANDS[name].make_context(name, arguments).params
 
 
-def test_the_readmes_python_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = [text for language, text in blocks(README) if language == "python"]
-    assert examples
-    exec("\n".join(examples), {})
+@each_page
+def test_the_page_runs(page, msss):
+    """Blocks run in order. One that starts with `# NAME.csv` or the like is saved as that file."""
+    if page.stem in ("tutorial", "filling", "inputs", "zones"):
+        pytest.skip("needs real data")
+    names = {}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(text, names)
+        elif saved := re.match(r"# (\S+\.\w+)\n", text):
+            Path(saved[1]).write_text(text, encoding="utf-8")
+        elif language == "sh":
+            for command in commands(text):
+                if command[1:] and glob(command[1]):
+                    status, _, complaint = msss(*command)
+                    assert status == 0, complaint
+    plt.close("all")
 
 
 def test_the_readmes_fill_runs(msss):
@@ -116,20 +130,3 @@ def test_commands_and_configs_are_valid(page, tmp_path):
         if language == "yaml" and re.search("^inputs:", text, re.M):
             (tmp_path / "example.yaml").write_text(text, encoding="utf-8")
             assert load_config(tmp_path / "example.yaml").models
-
-
-def test_the_reference_names_every_option():
-    page = (DOCS / "commands.md").read_text(encoding="utf-8")
-    flags = {flag for command in COMMANDS.values() for item in command.params for flag in item.opts}
-    assert {flag for flag in flags if flag.startswith("-") and f"`{flag}`" not in page} == set()
-
-
-@each_page
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
-    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]

@@ -94,7 +94,7 @@ class GPrior(Named, ABC):
         size: int = 1,
         random_state: int | np.random.Generator | None = None,
     ) -> np.ndarray:
-        """Return independent posterior draws of g, with shape (size, *shape of the models)."""
+        """Return independent posterior draws of g, with `size` before the models' shape."""
         rng = generator(random_state)
         return self._over_models(
             lambda models: self._sample_g(models, size, rng), 0.0, 0.0, n, q, p, log_s, m

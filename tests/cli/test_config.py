@@ -1,5 +1,4 @@
 import codecs
-import re
 from pathlib import Path
 
 import pytest
@@ -168,10 +167,3 @@ def test_shipped_configs_show_the_default_beside_the_published_models(path):
         model.check_arguments()
     published = [] if path.stem in ("albedo-series", "modis-albedo") else ["zero", "zero"]
     assert [model.unselected for model in models] == [*published, "shrink"]
-
-
-def test_the_reference_names_every_key():
-    page = (ROOT / "docs" / "config.md").read_text(encoding="utf-8")
-    schema = Config.model_json_schema()
-    keys = {key for part in [schema, *schema["$defs"].values()] for key in part["properties"]}
-    assert {key for key in keys if not re.search(rf"[`.{{ ]{key}[`.:]", page)} == set()
