@@ -16,7 +16,7 @@ from msss.geo.areas import area_of
 from msss.geo.sphere import fold_longitudes, wrap_longitude
 from msss.geo.vector import read_features
 
-_NAMED = {
+NAMED = {
     "conus": borders.conus,
     "land": borders.land,
     "ocean": lambda: shapely.box(-180, -90, 180, 90) - borders.land(),
@@ -88,6 +88,11 @@ class Region:
         return states[np.searchsorted(labels, patches)]
 
 
+def is_everywhere(spec: object) -> bool:
+    """Tell whether a region is given as "all", which also fills a sea product over land."""
+    return isinstance(spec, str) and spec.strip().casefold() == "all"
+
+
 def get_region(spec: object) -> Region | None:
     """Return the region that `spec` describes.
 
@@ -96,11 +101,14 @@ def get_region(spec: object) -> Region | None:
     spec : str, path, sequence, shapely polygon, GeoDataFrame, Region or None
         "conus", "land" or "ocean"; ``[west, south, east, north]`` in degrees, also as text with
         commas, where west > east crosses 180 degrees; or polygons, as `read_features` takes them.
+        "all" is no region.
     """
+    if is_everywhere(spec):
+        return None
     if spec is None or isinstance(spec, Region):
         return spec
     text = os.fspath(spec).strip() if isinstance(spec, str | os.PathLike) else None
-    if text and text.casefold() in _NAMED:
+    if text and text.casefold() in NAMED:
         return _named(text.casefold())
     if features := read_features(spec, "region"):
         name = Path(features.file).name if features.file else "the given polygon"
@@ -111,13 +119,13 @@ def get_region(spec: object) -> Region | None:
         return _box(spec)
     if "," in text:
         return _box(text.strip("[]()").split(","))
-    error = unknown_name("region", text, _NAMED)
+    error = unknown_name("region", text, [*NAMED, "all"])
     raise InputError(f"{error} Or give west,south,east,north in degrees, or a file of polygons.")
 
 
 @cache
 def _named(name: str) -> Region:
-    return Region(name, _NAMED[name]())
+    return Region(name, NAMED[name]())
 
 
 def _box(edges: object) -> Region:
