@@ -42,7 +42,9 @@ def _shared(
     variable: Annotated[Text, flag("--var", "NAME", "The variable or column to read.")] = None,
     region: Annotated[
         Text,
-        flag("--region", "R", "conus, land, ocean, WEST,SOUTH,EAST,NORTH or a file of polygons."),
+        flag(
+            "--region", "R", "conus, land, ocean, all, WEST,SOUTH,EAST,NORTH or a file of polygons."
+        ),
     ] = None,
     minimum: Annotated[Number, flag("--min", "X", "Leave out values below this.")] = None,
     maximum: Annotated[Number, flag("--max", "X", "Leave out values above this.")] = None,

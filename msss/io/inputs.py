@@ -15,6 +15,7 @@ from msss.data.times import Times
 from msss.errors import InputError
 from msss.geo import Region, get_region
 from msss.geo.projections import NOWHERE
+from msss.geo.regions import is_everywhere
 from msss.io.cf.coordinates import NoCoordinatesError
 from msss.io.cf.no_data import parse_missing
 from msss.io.covariates import Covariate, Layer, parse_covariates
@@ -67,6 +68,8 @@ class Inputs:
     mask : Layer, OBSERVED or None
     files, side_files : list of str
         Every file that is read, and those that are not inputs.
+    is_everywhere : bool
+        Whether the region was given as "all".
     """
 
     dates: list[Date]
@@ -79,6 +82,7 @@ class Inputs:
     mask: Layer | str | None
     files: list[str]
     side_files: list[str]
+    is_everywhere: bool = False
 
     @property
     def first(self) -> Scene:
@@ -155,7 +159,7 @@ def open_inputs(
         opened, failures = _open_each(opener, variables, as_one)
     except NoCoordinatesError:
         arrays = [item for item in origins if isinstance(item, xr.Dataset) and len(item.dims) > 1]
-        if not (anywhere and len(arrays) == len(origins) and options.region is None):
+        if not (anywhere and len(arrays) == len(origins) and opener.region is None):
             raise
         given, choices["crs"] = origins[0], NOWHERE
         origins[:] = map(labelled.in_own_plane, arrays, variables)
@@ -219,6 +223,7 @@ def open_inputs(
         OBSERVED if opener.masks_observed else mask_layer,
         opener.files + flag_files,
         [file for file in opener.files if file not in paths],
+        is_everywhere=is_everywhere(options.region),
     )
 
 

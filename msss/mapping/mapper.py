@@ -50,7 +50,8 @@ class Mapper(Settings, BaseEstimator):
         Each is "view_zenith", "satellite", a variable or column, "FILE:VARIABLE" or a DataArray.
         One that varies in time is matched by time.
     region : str, path, sequence, polygon or GeoDataFrame, optional
-        As in `msss.read`. Places outside it are neither fitted nor predicted.
+        As in `msss.read`. Places outside it are neither fitted nor predicted. Without a mask,
+        a sea product stays on the sea and a land product on land, unless this is "all".
     mask : str or DataArray, optional
         The same for places where this is zero or missing. "observed" stands for the cells that
         hold a value on some date.

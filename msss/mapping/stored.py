@@ -27,6 +27,7 @@ from msss.fit.spatial import SpatialFit
 from msss.geo import Projection, Region
 from msss.geo.extent import Extent
 from msss.geo.projections import LONLAT, crs_named
+from msss.geo.regions import is_everywhere
 from msss.io.covariates import Covariate, Layer, Sampler
 from msss.io.field import Field
 from msss.io.grid import Grid, PixelCoordinates
@@ -39,6 +40,7 @@ from msss.model.estimator import MSSS
 from msss.predict.domain import Domain
 from msss.predict.field import FittedField
 from msss.predict.observed_mask import masks_from_record, masks_to_record
+from msss.predict.surface import Surface
 from msss.runtime.cache import Cache
 from msss.runtime.records import ModelFile, Record, write_records
 
@@ -106,6 +108,7 @@ def _records(settings: Settings, fitted: FittedField) -> Iterator[tuple[str, Rec
         "model": settings.model and settings.model.plain_arguments(),
         "overrides": [name for name in MODEL_OVERRIDES if getattr(settings, name) is not None],
         "mask": _variable_named(settings.mask),
+        "is_everywhere": is_everywhere(settings.region),
     }
     yield (
         "mapper",
@@ -120,6 +123,7 @@ def _records(settings: Settings, fitted: FittedField) -> Iterator[tuple[str, Rec
             "failures": fitted.failures,
             "region": region,
             "mask": mask,
+            "surface": domain.surface and domain.surface.to_record(),
             "covariates": covariates,
         },
     )
@@ -148,6 +152,7 @@ def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
         design.satellites,
         covariates,
         {item.name: item.array for item in covariates if item.array},
+        surface=Surface(**record["surface"]) if record.get("surface") else None,
     )
     timeline, model = _timeline_from_record(record["timeline"]), record["model"]
     settings = FitSettings(
@@ -181,6 +186,7 @@ def _settings(fitted: FittedField, given: Record | None = None) -> Settings:
         settings,
         model=given["model"] and MSSS.from_arguments(given["model"]),
         mask=given["mask"] or settings.mask,
+        region="all" if given.get("is_everywhere") else settings.region,
         **{name: getattr(model, MODEL_OVERRIDES[name]) for name in given["overrides"]},
     )
 

@@ -15,19 +15,20 @@ from msss.io.covariates import Covariate, Layer, Sampler, sample
 from msss.io.inputs import OBSERVED, Inputs
 from msss.io.pixels import Locator, Tile, indices
 from msss.io.variables import Variable
+from msss.predict.surface import Surface
 from msss.runtime.cache import digest
 
 #: ``lon``, ``lat`` and each covariate, of some places.
 PlaceColumns = dict[str, np.ndarray]
-NOWHERE = "off the Earth, outside the region or mask, out of the satellites' sight"
+NOWHERE = "off the Earth, outside the region, mask or coast, out of the satellites' sight"
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
     """The places of a target that are wanted at one time.
 
-    They lie on the Earth, in the region, in the `area` of a new grid, where the `mask` is not zero
-    and above the horizon of one of the `satellites`.
+    They lie on the Earth, in the region, in the `area` of a new grid, where the `mask` is not zero,
+    on the product's `surface` and above the horizon of one of the `satellites`.
     """
 
     locator: Locator
@@ -35,6 +36,7 @@ class Cells:
     satellites: Sequence[float] = ()
     mask: Sequence[Sampler] = ()
     covariates: Mapping[str, Sequence[Sampler]] = field(default_factory=dict)
+    surface: Surface | None = None
 
     def within(self, tile: Tile) -> tuple[np.ndarray, PlaceColumns]:
         """Return which cells of a tile are wanted, and their columns. A covariate may be NaN."""
@@ -55,6 +57,8 @@ class Cells:
             narrow(wanted, at, np.any(sees, axis=0))
         if self.mask:
             narrow(wanted, at, np.abs(sampled(self.mask)) > 0)
+        if self.surface:
+            narrow(wanted, at, self.surface.contains(at["lon"], at["lat"]))
         return wanted, at | {name: sampled(self.covariates[name]) for name in self.covariates}
 
     def predictable(self, tile: Tile) -> tuple[np.ndarray, PlaceColumns]:
@@ -97,6 +101,7 @@ class Domain:
     covariates: Sequence[Covariate] = ()
     layers: dict[str, Layer] = field(default_factory=dict)
     mask_key: str = ""
+    surface: Surface | None = None
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Domain":

@@ -14,11 +14,13 @@ from msss.fit.fitting import fit_field
 from msss.fit.settings import FitSettings
 from msss.geo import get_region
 from msss.geo.extent import Extent
+from msss.geo.regions import is_everywhere
 from msss.io.by_date import DateWork
 from msss.io.inputs import Inputs
 from msss.predict.domain import Domain
 from msss.predict.observed_mask import ObservedMask, observed_masks
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
+from msss.predict.surface import Surface
 from msss.predict.target import Target, WantedTimes
 from msss.runtime.atomic import refuse_overwrite
 from msss.runtime.cache import Cache
@@ -61,6 +63,8 @@ class FittedField:
             raise InputError(f"All {len(failures):,} scenes failed. The first, {time}: {reason}")
         by_date = (FilterCounts.from_record(summary["tally"]) for summary in fit.summaries.values())
         counts, domain = sum(by_date, inputs.undated), domain or Domain.of(inputs)
+        spacing_km = min(summary["extent"]["spacing_km"] for summary in fit.summaries.values())
+        domain = replace(domain, surface=Surface.of(inputs, counts.count, spacing_km))
         failures |= inputs.failures
         return cls(fit, domain, inputs.description, counts, failures, inputs)
 
@@ -108,6 +112,7 @@ class FittedField:
             extents = {key: Extent.from_record(summary["extent"]) for key, summary in summaries}
             target = Target.covering(extents, area, options.spacing_km)
             target = target.on_common_ground() if anywhere else replace(target, areas={})
+        target = replace(target, is_everywhere=is_everywhere(region))
         target = target.cropped(crop).at(self.fit.times, self.inputs, time)
         times = [output_time.time for output_time in target.times]
         self.fit.expect(times)

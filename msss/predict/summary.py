@@ -65,6 +65,8 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
         + (f", and kept {places['observed']:,} observed values." if places["observed"] else "."),
         *(f"Left {places[key]:,} places {why}." for key, why in _LEFT_EMPTY.items() if places[key]),
     ]
+    if fitted.domain.surface:
+        lines.append(fitted.domain.surface.in_words())
     if places["wild"]:
         observed = f"the observed {read.low:.6g} to {read.high:.6g}"
         observed = "their date's observed range" if dates else observed

@@ -91,6 +91,8 @@ class Target:
         In that projection: all that is mapped at each time, and under "" at any other.
     times : sequence of OutputTime
         In order. `at` sets them, and the `timeline`, which has their calendar and bounds.
+    is_everywhere : bool
+        Whether a sea product is wanted over land too, and a land product over the sea.
     """
 
     locator: Locator
@@ -103,6 +105,7 @@ class Target:
     areas: Mapping[str, shapely.Geometry] = field(default_factory=dict)
     times: Sequence[OutputTime] = ()
     timeline: Times = field(default_factory=lambda: Times([]))
+    is_everywhere: bool = False
     _layers: dict[str, Layer | None] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -260,7 +263,8 @@ class Target:
             item.name: scene.covariates[item.name] if scene else self._samplers(domain, item, at)
             for item in domain.covariates
         }
-        return Cells(self.locator, self.area_at(at.time), domain.satellites, mask or (), covariates)
+        area, surface = self.area_at(at.time), None if self.is_everywhere else domain.surface
+        return Cells(self.locator, area, domain.satellites, mask or (), covariates, surface)
 
     def _output_times(
         self, timeline: Times, observed: Sequence[Date], wanted: WantedTimes | None

@@ -24,7 +24,7 @@ from msss.predict.layers import LayerMaker, Layers
 from msss.predict.options import OutputOptions
 from msss.predict.outputs import Output, open_output, write_tables
 from msss.predict.target import Block, OutputTime, Target
-from msss.runtime.cache import Cache
+from msss.runtime.cache import Cache, digest
 from msss.runtime.parallel import reason
 from msss.runtime.progress import shown
 
@@ -142,7 +142,12 @@ class OpenResult:
             return None
         area = block.target.area_at(block.time.time)
         places = [grid, repr(block.tile), area and area.wkb_hex, self.options.reach_km]
-        limits = [[*domain.satellites], domain.mask_key]
+        surface = domain.surface
+        limits = [
+            [*domain.satellites],
+            domain.mask_key,
+            surface and digest(surface.strays.tolist()),
+        ]
         return cache.name("layers", summary["key"], [*self.names], places, limits)
 
 
