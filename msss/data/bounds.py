@@ -41,10 +41,8 @@ def natural_bounds(
 ) -> tuple[float | None, float | None] | None:
     """Return the limits of a quantity that has them, where all but stray values respect them."""
     values, counts = obs.columns["value"], obs.counts
-    names = (description.get(key, "") for key in ("variable", "standard_name", "long_name"))
-    words = re.sub(r"[\d_\s-]+", " ", " | ".join(names)).casefold()
-    units = re.sub(r"[\s^*.]", "", description.get("units", "").casefold())
-    if re.search(_TEMPERATURE, words) or re.fullmatch(_TEMPERATURE_UNITS, units):
+    words, units = _words_and_units(description)
+    if _is_temperature(words, units):
         return None  # its zero moves with the unit, so not even a valid range from 0 is a bound
 
     def holds(low: float, high: float) -> bool:
@@ -79,6 +77,28 @@ def natural_bounds(
         high = min(high, most)
     bounds = low if math.isfinite(low) else None, high if math.isfinite(high) else None
     return None if bounds == (None, None) else bounds
+
+
+def may_be_positive(description: Mapping[str, str]) -> bool:
+    """Return False for a quantity whose zero is no limit, like a temperature or an anomaly."""
+    words, units = _words_and_units(description)
+    return not (_is_temperature(words, units) or re.search(f"{_SIGNED}|{_INDEX}", words))
+
+
+def lower_limit(description: Mapping[str, str], obs: Observations) -> float | None:
+    """Return the natural lower bound, or else zero if no value is below it."""
+    low, _ = natural_bounds(description, obs) or (None, None)
+    return 0.0 if low is None and obs.counts.low >= 0 else low
+
+
+def _words_and_units(description: Mapping[str, str]) -> tuple[str, str]:
+    names = (description.get(key, "") for key in ("variable", "standard_name", "long_name"))
+    words = re.sub(r"[\d_\s-]+", " ", " | ".join(names)).casefold()
+    return words, re.sub(r"[\s^*.]", "", description.get("units", "").casefold())
+
+
+def _is_temperature(words: str, units: str) -> bool:
+    return bool(re.search(_TEMPERATURE, words) or re.fullmatch(_TEMPERATURE_UNITS, units))
 
 
 def _by_name(words: str, units: str) -> tuple[float, float]:

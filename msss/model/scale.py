@@ -8,7 +8,7 @@ from scipy import special
 
 from msss.errors import InputError, unknown_name
 
-TRANSFORMS = ("log", "logit")
+TRANSFORMS = ("log", "logit", "none")
 # Where exp() and its square still fit in a float.
 LOG_LIMIT = 300.0
 
@@ -42,6 +42,7 @@ class Scale:
         """Check a user's transform and bounds, and fill in the bounds that it implies."""
         if transform is not None and transform not in TRANSFORMS:
             raise unknown_name("transform", transform, TRANSFORMS)
+        transform = None if transform == "none" else transform
         defaults = (0.0 if transform else -np.inf, 1.0 if transform == "logit" else np.inf)
         try:
             given = zip((None, None) if bounds is None else bounds, defaults, strict=True)
