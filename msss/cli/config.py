@@ -219,7 +219,7 @@ class Config(Section):
     covariates: Annotated[list[Text | FileVariable], Listed] = []
     view_zenith: ViewZenith | None = None
     error: Text | FileVariable | None = None
-    transform: Transform = "none"
+    transform: Transform | None = None
     bounds: Bounds | None = None
     outliers: Outliers = "flag"
     holdout: Holdout = Holdout()
@@ -278,8 +278,8 @@ class Config(Section):
         shared = {"transform": self.transform, "bounds": self.bounds, "random_state": self.seed}
         shared["outliers"] = self.outliers
         arguments = shared | self.models[name].model_dump(exclude_none=True)
-        transform = arguments.pop("transform")
-        return arguments | {"target_transform": None if transform == "none" else transform}
+        arguments["target_transform"] = arguments.pop("transform")
+        return arguments
 
 
 def anchored(key: str, value: Any, folder: Path) -> Any:

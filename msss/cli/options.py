@@ -79,7 +79,7 @@ def _shared(
         Text, flag("--error", "NAME", "The variable of standard errors, used as weights.")
     ] = None,
     transform: Annotated[
-        Text, flag("--transform", "T", "log or logit, for a skewed or bounded field.")
+        Text, flag("--transform", "T", "log, logit or none. Default: log where it predicts better.")
     ] = None,
     bounds: Annotated[
         Text, flag("--bounds", "LOW,HIGH", "Limits on the result, either empty; or none.")

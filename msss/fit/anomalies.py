@@ -25,12 +25,13 @@ from msss.temporal.windows import WINDOW
 
 def read_into_memory(settings: FitSettings, epoch: Epoch) -> Observations:
     """Read an epoch, and refuse now any value that the transform cannot take."""
-    obs, design = epoch.read(), settings.design
+    obs, design = settings.admitted(epoch.description, epoch.read()), settings.design
     at, row = compute(obs.columns, obs.row) if obs.is_lazy else (obs.columns, obs.row)
     covariates = design.matrix(at) if obs.count else np.zeros((len(design.names), 0))
     columns = {name: at[name] for name in ("value", "error") if name in at}
     obs = replace(obs, columns=columns | numbered(at["lon"], at["lat"], covariates), row=row)
-    on_scale(obs, Scale.of(settings.model.target_transform, settings.model.bounds))
+    if settings.log_floor is None:
+        on_scale(obs, Scale.of(settings.model.target_transform, settings.model.bounds))
     return obs
 
 

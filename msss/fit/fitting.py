@@ -17,8 +17,9 @@ from msss.fit.background import EpochBackground, solve_backgrounds
 from msss.fit.censoring import with_exceedances
 from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
+from msss.fit.log_scale import LoadedEpoch, log_floor
 from msss.fit.outliers import Outliers, find_outliers, inliers_at_sites
-from msss.fit.settings import FitSettings
+from msss.fit.settings import BELOW_FLOOR, FitSettings
 from msss.fit.spatial import SpatialFit
 from msss.fit.window import WindowModel
 from msss.model.training import MIN_POINTS
@@ -46,6 +47,18 @@ def fit_field(epochs: Sequence[Epoch], settings: FitSettings, cache: Cache, time
 
     Work that is in the `cache` already is not done again. The published model never borrows.
     """
+    if not settings.is_series:
+        epochs = [LoadedEpoch.of(epochs[0])]
+    floor = log_floor(epochs, settings, cache, times, _fit_as_set)
+    if floor is not None:
+        fit = _fit_as_set(epochs, settings.in_logs(floor), cache, times)
+        # An epoch outside the sample may show that the field is not positive after all.
+        if not any(BELOW_FLOOR in why for why in fit.failures.values()):
+            return fit
+    return _fit_as_set(epochs, settings, cache, times)
+
+
+def _fit_as_set(epochs: Sequence[Epoch], settings: FitSettings, cache: Cache, times: Times) -> Fit:
     if not settings.is_series:
         return Fit.of_scene(settings, times, *_fit_alone(settings, epochs[0]))
     fit = Fit(settings, times, cache, failures={one.time: one.error for one in epochs if one.error})
@@ -193,7 +206,7 @@ def _pilot(background: EpochBackground, obs: Observations, missed: float) -> Spa
 
 def _fit_alone(settings: FitSettings, epoch: Epoch) -> tuple[EpochFit, Record]:
     """Return the fit of an epoch with no background, and its summary. Dask chunks stay lazy."""
-    obs = epoch.read()
+    obs = settings.admitted(epoch.description, epoch.read())
     obs.require(MIN_POINTS, epoch.description)
     design = settings.design.seen_by(obs.counts.satellites, not settings.is_series)
     model, start = settings.model_for(epoch.description, obs), perf_counter()

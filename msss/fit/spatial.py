@@ -18,6 +18,7 @@ from msss.geo.charts import Placed, Plane, charts_for
 from msss.geo.extent import Extent
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
+from msss.model.scale import Scale
 from msss.runtime import progress, seeds
 from msss.runtime.chunks import Chunks
 from msss.runtime.records import Record
@@ -140,7 +141,7 @@ class SpatialFit:
         return {
             "unselected": models[0].unselected,
             "noise_sd": float(np.average([model.noise_sd_ for model in models], weights=shares)),
-            "transform": models[0].target_transform,
+            "transform": Scale.of(models[0].target_transform, None).transform,
             "bounds": [*models[0].bounds_],
             "covariates": self.slopes().describe(self.design.names),
         }

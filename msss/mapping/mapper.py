@@ -58,8 +58,9 @@ class Mapper(Settings, BaseEstimator):
     view_zenith : float or mapping, optional
         The angle to predict for, in degrees, or ``{"satellite": longitude}``. The default is the
         smallest among the satellites at each place.
-    transform : {"log", "logit"}, optional
-        Fit on this scale, for a skewed or bounded field.
+    transform : {"log", "logit", "none"}, optional
+        Fit on this scale, for a skewed or bounded field. By default, the default model fits a
+        positive field with a wide range in logs, if that predicts held-out values better.
     bounds : (low, high) or "none", optional
         Limits on predictions; either may be None. The default is the quantity's natural ones.
     outliers : {"flag", "replace", "keep"}, optional
@@ -84,6 +85,8 @@ class Mapper(Settings, BaseEstimator):
         For each date or file that could not be fitted, the reason.
     description_ : dict
         The field's names, units and sources.
+    transform_ : {"log", "logit"} or None
+        The transform in force, given or chosen.
     seed_ : int
 
     Examples
@@ -284,6 +287,11 @@ class Mapper(Settings, BaseEstimator):
     def failures_(self) -> dict[str, str]:
         """For each date or file that could not be fitted, the reason."""
         return self.field_.failures
+
+    @property
+    def transform_(self) -> str | None:
+        """The transform in force, given or chosen."""
+        return self.field_.fit.settings.transform
 
     @property
     def seed_(self) -> int:

@@ -117,6 +117,7 @@ def _records(settings: Settings, fitted: FittedField) -> Iterator[tuple[str, Rec
             "given": given,
             "design": fitted.fit.settings.design.to_record(),
             "across_time": fitted.fit.settings.across_time,
+            "log_floor": fitted.fit.settings.log_floor,
             "timeline": _timeline_to_record(timeline),
             "description": fitted.description,
             "tally": fitted.counts.to_record(),
@@ -156,7 +157,11 @@ def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
     )
     timeline, model = _timeline_from_record(record["timeline"]), record["model"]
     settings = FitSettings(
-        MSSS.from_arguments(model), design, record["across_time"], len(timeline.labels) > 1
+        MSSS.from_arguments(model),
+        design,
+        record["across_time"],
+        len(timeline.labels) > 1,
+        log_floor=record.get("log_floor"),
     )
     fit = Fit.from_records(cache, settings, timeline)
     counts, failures = FilterCounts.from_record(record["tally"]), record["failures"]

@@ -73,8 +73,9 @@ class MSSS(Regressor, BaseEstimator):
         How many of the best trees are averaged.
     max_depth : int, optional
         A cap on the number of levels, roots included.
-    target_transform : {"log", "logit"}, optional
-        Fit on this scale. Predictions come back on the original one.
+    target_transform : {"log", "logit", "none"}, optional
+        Fit on this scale. Predictions come back on the original one. If it is omitted, there is
+        none here, but a `msss.Mapper` may choose "log".
     bounds : (low, high), optional
         In the units of y; either may be None. Means and intervals stay within them. They also
         anchor a transform: log(y - low) and logit((y - low) / (high - low)), by default 0 and 1.

@@ -32,7 +32,9 @@ def decisions(fitted: FittedField) -> dict[str, Any]:
 def decisions_in_words(fitted: FittedField) -> str:
     """Return sentences that say what `decisions` does."""
     models = _described(fitted)
-    sentences = filter(None, (_outliers_in_words(models), _bounds_in_words(models)))
+    sentences = filter(
+        None, (_scale_in_words(fitted), _outliers_in_words(models), _bounds_in_words(models))
+    )
     return " ".join(f"{sentence}." for sentence in sentences)
 
 
@@ -42,7 +44,7 @@ def fill_attributes(fitted: FittedField) -> dict[str, Any]:
     return count_attributes(fitted.counts) | {
         "observations": fitted.counts.count,
         "covariates": design.names,
-        "transform": fitted.fit.settings.model.target_transform,
+        "transform": fitted.fit.settings.transform,
         **decisions(fitted),
         "seed": fitted.seed,
         "comment": " ".join(design.notes),
@@ -88,15 +90,25 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
 def _decisions_for_fill(fitted: FittedField) -> list[str]:
     """Return a line on outliers and one on bounds: none for a clean field without bounds."""
     models, asked, lines = _described(fitted), fitted.fit.settings.model, []
+    if scale := _scale_in_words(fitted):
+        lines.append(f"{scale} (--transform none turns this off).")
     if outliers := _outliers_in_words(models):
         fate = "replaced" if asked.outliers == "replace" else "left as observed"
         lines.append(f"{outliers}: marked in `outlier`, and {fate} in `filled`.")
     if bounds := _bounds_in_words(models):
         given = [*(asked.bounds or (None, None))]
-        is_chosen = asked.target_transform or all(model["bounds"] == given for model in models)
+        is_anchored = fitted.fit.settings.transform and not scale
+        is_chosen = is_anchored or all(model["bounds"] == given for model in models)
         why = ", going by its name, units, valid range and values (--bounds none turns this off)"
         lines.append(bounds + why * (not is_chosen) + ".")
     return lines
+
+
+def _scale_in_words(fitted: FittedField) -> str:
+    """Return that the log scale was chosen, if it was."""
+    if fitted.fit.settings.log_floor is None:
+        return ""
+    return "Fitted in logs, which predicted held-out values better"
 
 
 def _outliers_in_words(models: Described) -> str:

@@ -85,7 +85,7 @@ def zonal(fitted: FittedField, zones: Zones, target: Target, options: OutputOpti
     sizes, seed = zones.square_km(), fitted.seed_or(options.draw_seed)
     tiles, weights = zip(*require_overlap(zones, target), strict=True)
     by_time, frames = target.blocks(fitted.domain, tiles), []
-    is_normal = not fitted.fit.settings.model.target_transform
+    is_normal = not fitted.fit.settings.transform
     with in_use([target.origin]):
         for number, time in enumerate(progress.track(target.times, "Averaging")):
             sums = _ZoneSums(fitted, time.time, len(sizes))

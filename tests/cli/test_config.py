@@ -137,7 +137,7 @@ def test_a_model_inherits_the_transform_unless_it_has_its_own(load):
     )
     assert [config.model_arguments(name)["target_transform"] for name in "abc"] == [
         "log",
-        None,
+        "none",
         "logit",
     ]
 
