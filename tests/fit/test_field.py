@@ -67,7 +67,7 @@ def test_outliers_keep_their_identities_and_a_failed_epoch_is_unknown():
     assert rms((second.predictive(PLACES).mean - TRUTH[1])[:100]) < 1
     assert loaded.failures == {fit.times.labels[4]: "Unreadable."}
     times = "2020-01-01T06:00:00", fit.times.labels[4], "2020-01-06T06:00:00", "3"
-    assert [loaded.knows(time) for time in times] == [True, False, False, False]
+    assert [loaded.knows(time) for time in times] == [True, False, True, False]
 
 
 @pytest.mark.parametrize("kind", ["scene", "borrowed", "alone in a window"])

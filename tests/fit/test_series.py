@@ -63,8 +63,7 @@ def test_a_saved_series_predicts_at_and_between_its_times(series, tmp_path):
     seen = cube.notnull().any("time").values
     assert rms((result["mean"][1].values - truth[4])[seen]) < 0.4
     assert covered(result.isel(time=1), truth[4], seen) > 0.9
-    with pytest.raises(msss.InputError, match="no fit"):
-        loaded.predict(like=cube[0], time="2020-07-01")
+    assert loaded.predict(like=cube[0], time="2020-07-01").sd.mean() > result.sd[1].mean()
     fit, at = mapper.field_.fit.at("2020-06-03T00:00:00"), {"lon": np.r_[6.03], "lat": np.r_[46.02]}
     assert pickle.loads(pickle.dumps(fit)).predictive(at).mean == fit.predictive(at).mean
 
