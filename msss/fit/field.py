@@ -25,7 +25,7 @@ _TIMES_AT_ONCE = 16
 
 @dataclass(eq=False)
 class Fit:
-    """An `EpochFit` for each epoch and, if they borrow from each other, for any time between.
+    """An `EpochFit` for each epoch and, if they borrow from each other, for any other time.
 
     A lone scene is one epoch with no background. The epochs' fits wait in the `cache`, but for the
     one last used. Times go by their labels in `times`.
@@ -79,14 +79,10 @@ class Fit:
         return [chart.model for chart in fit.spatial.charts]
 
     def knows(self, time: str) -> bool:
-        """Return whether a time is a fitted epoch, or lies between two that borrow."""
+        """Return whether a time is a fitted epoch, or any date of a series whose epochs borrow."""
         if time in self.summaries:
             return True
-        if time in self.failures or not (self.borrows and self.times.is_dated and is_date(time)):
-            return False
-        ends = next(iter(self.summaries)), next(reversed(self.summaries))
-        first, last, day = self.days([*ends, time])
-        return bool(first < day < last)
+        return time not in self.failures and self.borrows and self.times.is_dated and is_date(time)
 
     def expect(self, times: Sequence[str]) -> None:
         """Take note of the times that will be asked for, so that they can be solved together."""
