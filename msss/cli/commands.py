@@ -17,6 +17,7 @@ from msss.cli.options import (
     FITTING,
     GRID,
     READING,
+    REREADING,
     Number,
     Text,
     Texts,
@@ -122,6 +123,25 @@ def fill(
 
 
 @app.command()
+@taking(*REREADING, *GRID, "max_distance_km", *EXTRAS)
+def update(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A saved model, which is replaced.")],
+    files: Files,
+    out: Annotated[Path | None, out_flag("OUT", "Also write the new scenes' maps here.")] = None,
+    quality: Annotated[Text, flag("--quality", "Q", "If not as the model was fitted.")] = None,
+    **given: Any,
+) -> None:
+    """Add new scenes to a saved model. They are read as its old ones were, which are not needed."""
+    with _importing():
+        from msss.mapping.update import update_file
+        from msss.predict.options import OutputOptions
+
+    reading = as_arguments({name: given[name] for name in REREADING} | {"quality": quality})
+    reading["keep"] = reading["keep"] or None
+    _finish(update_file(model, files, reading, OutputOptions.among(given | {"out": out})))
+
+
+@app.command()
 @taking(*READING, *FITTING, *GRID, "max_distance_km")
 def validate(
     files: Files,
@@ -172,7 +192,7 @@ def predict(
         raise InputError("Say where to write the result, with --out.")
     with _importing():
         from msss.geo.zones import get_zones
-        from msss.mapping.mapper import Mapper, load
+        from msss.mapping.stored import read_mapper
         from msss.predict.options import OutputOptions
         from msss.predict.write import predict
         from msss.predict.zonal import zonal
@@ -182,12 +202,7 @@ def predict(
     areas = None if zones is None else get_zones(zones)
     if out is not None:
         refuse_overwrite(out, [model])
-    if not isinstance(mapper := load(model), Mapper):
-        raise InputError(
-            f"{model} was fitted to bare arrays, so it does not know where on the Earth it "
-            "lies. Open it with msss.load, and call its predict method."
-        )
-    fitted = mapper.field_
+    fitted = read_mapper(model)[1]
     choices = {name: given[name] for name in ("variable", "group", "crs", "region")}
     target = fitted.target(at, options, given["time"], choices, anywhere=bool(areas))
     _finish(zonal(fitted, areas, target, options) if areas else predict(fitted, target, options))

@@ -24,6 +24,11 @@ FITTING = (
     *("mask", "covariates", "error", "transform", "bounds", "outliers", "view_zenith"),
     *("window_minutes", "across_time", "seed"),
 )
+#: What `update` can read otherwise than the model did.
+REREADING = (
+    *(name for name in READING if name not in ("region", "quality")),
+    *("mask", "covariates", "error"),
+)
 GRID = ("like", "spacing_km", "crop")
 EXTRAS = ("below", "above", "draws")
 

@@ -27,6 +27,7 @@ class FilterCounts:
     """What is known of some observations without keeping them. Counts add.
 
     `removed` counts pixels by filter, and `codes` those taken for undeclared no-data codes.
+    With the range, the `total` of the values tells whether a scene has been seen before.
     """
 
     count: int = 0
@@ -35,6 +36,7 @@ class FilterCounts:
     low: float = math.inf
     high: float = -math.inf
     satellites: tuple[float, ...] = ()
+    total: float = 0.0
 
     def __add__(self, other: "FilterCounts") -> "FilterCounts":
         return FilterCounts(
@@ -44,19 +46,21 @@ class FilterCounts:
             min(self.low, other.low),
             max(self.high, other.high),
             tuple(dict.fromkeys(self.satellites + other.satellites)),
+            self.total + other.total,
         )
 
     def to_record(self) -> Record:
         """Return the counts as plain values."""
         counts = {"count": self.count, "removed": {**self.removed}, "codes": {**self.codes}}
-        return counts | {"range": [self.low, self.high], "satellites": [*self.satellites]}
+        values = {"range": [self.low, self.high], "total": self.total}
+        return counts | values | {"satellites": [*self.satellites]}
 
     @classmethod
     def from_record(cls, record: Record) -> "FilterCounts":
         """Return the counts of `to_record`."""
         removed, codes, (low, high) = record["removed"], record["codes"], record["range"]
-        satellites = tuple(record["satellites"])
-        return cls(record["count"], Counter(removed), Counter(codes), low, high, satellites)
+        satellites, total = tuple(record["satellites"]), record.get("total", math.nan)
+        return cls(record["count"], Counter(removed), Counter(codes), low, high, satellites, total)
 
     @property
     def pixels(self) -> int:

@@ -52,8 +52,10 @@ class Observations:
     @classmethod
     def of(cls, columns: dict[str, np.ndarray], on_earth: bool = True) -> "Observations":
         """Return some columns in memory as the observations of one scene."""
-        count = len(columns["value"])
-        return cls(columns, FilterCounts(count), np.arange(count), on_earth)
+        values = columns["value"]
+        low, high = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        counts = FilterCounts(len(values), low=low, high=high)
+        return cls(columns, counts, np.arange(len(values)), on_earth)
 
     @property
     def count(self) -> int:

@@ -73,6 +73,14 @@ class Times:
             return np.array(self.labels, "M8[ns]")
         return np.asarray(cftime.num2date(self.seconds, TIME_UNITS, self.calendar))
 
+    def union(self, other: "Times") -> "Times":
+        """Return these dates and some others."""
+        ends: dict[str, str] = {}
+        for times in (other, self):
+            ends |= zip(times.labels, times.ends or times.labels, strict=True)
+        labels, bounds = sorted(ends), {**other.bounds, **self.bounds}
+        return Times(labels, self.calendar, [ends[time] for time in labels], bounds)
+
     def choose(self, time: TimeLike, label: str) -> list[int]:
         """Return the positions that an index, a date or the start of an ISO time picks."""
         if not self.labels[0]:

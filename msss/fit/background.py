@@ -58,6 +58,18 @@ class EpochBackground:
         places = numbered(*window.places.places, window.site_covariates)
         return latent_table(places, values, weights, window.places.on_earth)
 
+    def observations(self) -> Observations:
+        """Return the epoch's inliers as they are stored: one a site, in the field's units."""
+        window, seen = self.window, self.weights > 0
+        (lon, lat), covariates = window.places.places, window.site_covariates[:, seen]
+        latent = self.observed[seen].astype(float) + window.centre + window.slopes.mean @ covariates
+        columns = {"value": window.scale.inverse(latent)}
+        if window.weight is not None:
+            weights = self.weights[seen] * window.weight
+            columns["error"] = np.abs(window.scale.slope(latent)) / np.sqrt(weights)
+        places = numbered(lon[seen], lat[seen], covariates)
+        return Observations.of(columns | places, window.places.on_earth)
+
     def scaled_covariates(self, covariates: np.ndarray, stencil: Stencil) -> np.ndarray:
         """Return covariates in the units of the `residuals`."""
         centred = covariates - self.window.site_covariates.mean(1, keepdims=True)

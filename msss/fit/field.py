@@ -1,7 +1,7 @@
 """The one `Fit`: what is known of a field at each epoch, and between them."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -92,8 +92,8 @@ class Fit:
         """Return the fit at a time, or None if nothing is known of it."""
         if time in self.summaries:
             if (fit := self._latest.get(time)) is None:
-                window = self._window(time)[0] if self.borrows else None
-                fit = EpochFit.from_record(self._record(time), window)
+                window = self.window_at(time)[0] if self.borrows else None
+                fit = EpochFit.from_record(self.record_at(time), window)
                 self._latest = {time: fit}
             return fit
         if not self.knows(time):
@@ -131,25 +131,39 @@ class Fit:
             elif fit and fit.spatial:
                 yield fit.spatial.draws(at, count, rng, latent)
 
-    def records(self) -> Iterator[tuple[str, Record]]:
-        """Yield the named records to save: the summaries, each window's model and each epoch."""
-        yield "fits", {"summaries": self.summaries, "failures": self.failures}
+    @property
+    def record_names(self) -> set[str]:
+        """The names of the records of the epochs and their windows, which never change."""
+        summaries = self.summaries.values()
+        return {one[name] for one in summaries for name in ("key", "window") if name in one}
+
+    def records(self, without: Collection[str] = ()) -> Iterator[tuple[str, Record]]:
+        """Yield the named records to save: each window's model, each epoch, and the summaries."""
         for name in dict.fromkeys(summary.get("window") for summary in self.summaries.values()):
-            if name:
+            if name and name not in without:
                 yield name, self.cache.get(name)
         for time, summary in self.summaries.items():
-            held = None if self.borrows else self._latest.get(time)
-            record = held.to_record() if held else self._record(time)
-            yield summary["key"], {key: record[key] for key in record if key != "summary"}
+            if summary["key"] not in without:
+                held = None if self.borrows else self._latest.get(time)
+                record = held.to_record() if held else self.record_at(time)
+                yield summary["key"], {key: record[key] for key in record if key != "summary"}
+        yield "fits", {"summaries": self.summaries, "failures": self.failures}
 
     def days(self, times: Sequence[str]) -> np.ndarray:
         """Return some times in days."""
         return Times(times, self.times.calendar).days
 
-    def _record(self, time: str) -> Record:
+    def background_at(self, time: str) -> EpochBackground:
+        """Return the background of an epoch of a window, whether or not its fit uses that."""
+        record = self.record_at(time)
+        arrays = record["background"] or record["unused_background"]
+        return EpochBackground.from_record(arrays, self.window_at(time)[0])
+
+    def record_at(self, time: str) -> Record:
+        """Return the stored form of an epoch's fit."""
         return legacy.epoch_record(self.cache.get(self.summaries[time]["key"]))
 
-    def _window(self, time: str) -> tuple[WindowModel, list[str]]:
+    def window_at(self, time: str) -> tuple[WindowModel, list[str]]:
         """Return the model of an epoch's window, and the window's fitted epochs."""
         name = self.summaries[time]["window"]
         if (found := self._windows.get(name)) is None:
@@ -166,10 +180,8 @@ class Fit:
 
     def _backgrounds_near(self, time: str) -> Iterator[EpochBackground]:
         """Yield the backgrounds of the epochs that inform a time."""
-        for member in self._window(*self._nearest([time]))[1]:
-            record = self._record(member)
-            arrays = record["background"] or record["unused_background"]
-            yield EpochBackground.from_record(arrays, self._window(member)[0])
+        for member in self.window_at(*self._nearest([time]))[1]:
+            yield self.background_at(member)
 
     def _solve_between(self, time: str) -> dict[str, tuple[EpochFit, np.ndarray]]:
         """Solve the nearest epoch's window again, with this time and the next as empty epochs."""
@@ -179,7 +191,7 @@ class Fit:
         nearest = self._nearest(later)
         names = [self.summaries[epoch]["window"] for epoch in nearest]
         wanted = [other for other, name in zip(later, names, strict=True) if name == names[0]]
-        window, members = self._window(nearest[0])
+        window, members = self.window_at(nearest[0])
         times, known = self._in_order(members + wanted), self._backgrounds_near(time)
         nothing = np.full(len(window.places), np.nan), np.zeros(len(window.places))
         epochs = (nothing if other in wanted else next(known).on(window) for other in times)

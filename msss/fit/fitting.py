@@ -63,15 +63,20 @@ def _fit_as_set(epochs: Sequence[Epoch], settings: FitSettings, cache: Cache, ti
         return Fit.of_scene(settings, times, *_fit_alone(settings, epochs[0]))
     fit = Fit(settings, times, cache, failures={one.time: one.error for one in epochs if one.error})
     epochs = [epoch for epoch in epochs if not epoch.error]
-    if settings.across_time and settings.model.unselected == "shrink" and len(epochs) > 1:
+    if settings.may_borrow and len(epochs) > 1:
         _fit_windows(fit, epochs)
     else:
-        names = {epoch: cache.name("fit", settings.cache_key(), epoch.key) for epoch in epochs}
-        largest = max((epoch.size for epoch in epochs), default=0)
-        _run(fit, names, lambda epoch: partial(_alone_task, settings, epoch), largest)
+        fit_each_alone(fit, epochs)
     fitted = (epoch.time for epoch in epochs if epoch.time in fit.summaries)
     fit.summaries = {time: fit.summaries[time] for time in fitted}
     return fit
+
+
+def fit_each_alone(fit: Fit, epochs: Sequence[Epoch]) -> None:
+    """Add some epochs to a fit, with no backgrounds."""
+    names = {one: fit.cache.name("fit", fit.settings.cache_key(), one.key) for one in epochs}
+    largest = max((epoch.size for epoch in epochs), default=0)
+    _run(fit, names, lambda epoch: partial(_alone_task, fit.settings, epoch), largest)
 
 
 def _run(
@@ -104,7 +109,7 @@ def _fit_windows(fit: Fit, epochs: Sequence[Epoch]) -> None:
             _resume_window(fit, name, core, members, read)
 
 
-def _readable(fit: Fit, epochs: Sequence[Epoch], read: _Read) -> dict[Epoch, Observations]:
+def readable(fit: Fit, epochs: Sequence[Epoch], read: _Read) -> dict[Epoch, Observations]:
     """Return the epochs that can be read. `read` keeps them, and the others' errors."""
 
     def task(epoch: Epoch) -> Task:
@@ -125,12 +130,12 @@ def _resume_window(
     old = fit.cache.find(name)
     times = old["members"] if old else []
     # An epoch that could not be read before is tried again, and changes the window if it can.
-    regained = _readable(fit, [epoch for epoch in members if epoch.time not in times], read)
+    regained = readable(fit, [epoch for epoch in members if epoch.time not in times], read)
     times = [epoch.time for epoch in members if epoch.time in times or epoch in regained]
     names = {one: fit.cache.name("fit", name, times, one.key) for one in core if one.time in times}
     found = {epoch: old and fit.cache.find(key) for epoch, key in names.items()}
     undone = {epoch: key for epoch, key in names.items() if not found[epoch]}
-    tables = _readable(fit, members, read) if undone else {}
+    tables = readable(fit, members, read) if undone else {}
     if undone and [epoch.time for epoch in tables] != times:
         # One that was read before has failed, so the old fits do not go with the new.
         return _resume_window(fit, fit.cache.name("window", name), core, members, read)
@@ -142,15 +147,22 @@ def _resume_window(
             fit.failures[epoch.time] = reason(error)
     try:
         if undone:
-            _fit_window(fit, name, undone, tables)
+            fit_window(fit, name, undone, tables)
     except InputError as problem:
         fit.failures |= {epoch.time: str(problem) for epoch in undone}
 
 
-def _fit_window(
-    fit: Fit, name: str, names: dict[Epoch, str], tables: dict[Epoch, Observations]
-) -> None:
-    """Fit the epochs that have `names`, given the observations of all the window's members."""
+def fit_window(
+    fit: Fit,
+    name: str,
+    names: dict[Epoch, str],
+    tables: dict[Epoch, Observations],
+    earlier: WindowModel | None = None,
+) -> dict[str, EpochBackground]:
+    """Fit the epochs that have `names`, and return the backgrounds of all the window's members.
+
+    `tables` has the members' observations. Some may be those that an `earlier` window stored.
+    """
     progress.step("Borrowing across dates")
     times = [epoch.time for epoch in tables]
     clearest = max(tables, key=lambda epoch: tables[epoch].count)
@@ -158,7 +170,8 @@ def _fit_window(
         tables[clearest].require(MIN_POINTS, clearest.description)
     with progress.silent():
         seen = [obs for obs in tables.values() if obs.count]
-        window = WindowModel.of(seen, fit.settings, clearest.description, clearest.is_gridded)
+        field = clearest.description, clearest.is_gridded
+        window = WindowModel.of(seen, fit.settings, *field, earlier)
     given, days = parallel.map_threads(window.with_anomalies, tables.values()), fit.days(times)
     found = [Outliers.none()] * len(given)
     if window.model.outliers != "keep":
@@ -189,6 +202,7 @@ def _fit_window(
         return partial(_residual_task, background, obs, outliers, pilot, extent)
 
     _run(fit, names, task, len(window.places), window=name)
+    return dict(zip(times, backgrounds, strict=True))
 
 
 def _pilot(background: EpochBackground, obs: Observations, missed: float) -> SpatialFit | None:

@@ -67,6 +67,11 @@ class FitSettings:
             obs, columns=obs.columns | {"value": obs.columns["value"].clip(self.log_floor)}
         )
 
+    @property
+    def may_borrow(self) -> bool:
+        """Whether epochs may inform each other. Those of the published model never do."""
+        return self.across_time and self.model.unselected == "shrink"
+
     def model_for(self, description: Mapping[str, Any], obs: Observations) -> MSSS:
         """Return a copy of the model, with the quantity's natural bounds unless it has some."""
         bounds = self.model.bounds or natural_bounds(description, obs)

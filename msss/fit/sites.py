@@ -55,13 +55,21 @@ class SharedPlaces:
     _stencils: dict[bytes, Stencil] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, dates: Sequence[LonLat], is_gridded: bool, on_earth: bool) -> "SharedPlaces":
-        """Return the sites of some dates' places."""
+    def of(
+        cls,
+        dates: Sequence[LonLat],
+        is_gridded: bool,
+        on_earth: bool,
+        earlier: "SharedPlaces | None" = None,
+    ) -> "SharedPlaces":
+        """Return the sites of some dates' places, in the cells of any `earlier` that are binned."""
         thinned = np.hstack([np.array(date)[:, :: len(date[0]) // _SAMPLED + 1] for date in dates])
         projection = fitting_projection(*thinned) if on_earth else Projection(NOWHERE)
         is_binned = not _come_back(dates)
         places = cls(np.empty(0, complex), projection, 1.0, is_binned, is_gridded or is_binned)
-        if is_binned:
+        if earlier and earlier.is_binned:
+            places, is_binned = replace(earlier, keys=places.keys), True
+        elif is_binned:
             fullest = _sorted_distinct(place_keys(*max(dates, key=lambda date: len(date[0]))))
             places = replace(places, spacing=places._spacing_of(fullest))
         keys = places.keys

@@ -62,13 +62,21 @@ class WindowModel:
         settings: FitSettings,
         description: Mapping[str, Any],
         is_gridded: bool,
+        earlier: "WindowModel | None" = None,
     ) -> "WindowModel":
-        """Return the model of some epochs' observations, none of them empty."""
+        """Return the model of some epochs' observations, none of them empty.
+
+        If some are those that an `earlier` window stored, its slopes and its cells are held.
+        """
         sample, design = _sample(tables), settings.design
         model = settings.model_for(description, sample)
         scale = _common_scale(tables, model, sample.columns["value"])
-        places = SharedPlaces.of([*map(places_of, tables)], is_gridded, tables[0].on_earth)
-        slopes = _usual_slopes(tables, model, scale, design.names)
+        dates, cells = [*map(places_of, tables)], earlier.places if earlier else None
+        places = SharedPlaces.of(dates, is_gridded, tables[0].on_earth, cells)
+        if earlier and earlier.scale.transform == scale.transform:
+            slopes = earlier.slopes
+        else:
+            slopes = _usual_slopes(tables, model, scale, design.names)
         sums = np.zeros((1 + len(design.names), len(places)))
         for obs in tables if design.names else ():
             sites = places.index(*places_of(obs))

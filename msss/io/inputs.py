@@ -15,7 +15,6 @@ from msss.data.times import Times
 from msss.errors import InputError
 from msss.geo import Region, get_region
 from msss.geo.projections import NOWHERE
-from msss.geo.regions import is_everywhere
 from msss.io.cf.coordinates import NoCoordinatesError
 from msss.io.cf.no_data import parse_missing
 from msss.io.covariates import Covariate, Layer, parse_covariates
@@ -68,8 +67,8 @@ class Inputs:
     mask : Layer, OBSERVED or None
     files, side_files : list of str
         Every file that is read, and those that are not inputs.
-    is_everywhere : bool
-        Whether the region was given as "all".
+    options : ReadOptions
+        As they were given.
     """
 
     dates: list[Date]
@@ -82,7 +81,7 @@ class Inputs:
     mask: Layer | str | None
     files: list[str]
     side_files: list[str]
-    is_everywhere: bool = False
+    options: ReadOptions
 
     @property
     def first(self) -> Scene:
@@ -223,7 +222,7 @@ def open_inputs(
         OBSERVED if opener.masks_observed else mask_layer,
         opener.files + flag_files,
         [file for file in opener.files if file not in paths],
-        is_everywhere=is_everywhere(options.region),
+        options,
     )
 
 

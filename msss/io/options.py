@@ -1,5 +1,6 @@
 """The options that say what to read, wherever they are given: in Python, a command or a config."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from os import PathLike
@@ -11,10 +12,13 @@ import xarray as xr
 from msss.data.times import TimeLike
 from msss.errors import InputError, unknown_name
 from msss.io.covariates import Covariate
+from msss.io.remote.paths import without_secrets
 from msss.io.scene import as_number
 
 #: A covariate, a mask or the standard errors, as a user gives them.
 Ancillary = str | PathLike | Mapping[str, str | None] | xr.DataArray | Covariate
+# A model file has the first three in full, and the others are a choice for one call.
+_NOT_KEPT = "region", "covariates", "mask", "time", "chunks"
 
 
 class Options:
@@ -62,6 +66,12 @@ class ReadOptions(Options):
                 raise InputError(f"window_minutes is {minutes}. Give 0 or more.")
             object.__setattr__(self, "window_minutes", minutes)
 
+    def to_record(self) -> dict[str, Any]:
+        """Return, as plain values, the options that later scenes of the field would need too."""
+        chosen = {name: getattr(self, name) for name in self.names() if name not in _NOT_KEPT}
+        chosen["error"] = without_secrets(self.error) if isinstance(self.error, str) else None
+        return json.loads(json.dumps(chosen, default=_plain))
+
     @classmethod
     def of(cls, variable: str | None, keywords: Mapping[str, object]) -> Self:
         """Return the options that a user gave as `keywords`, refusing any that is unknown."""
@@ -69,3 +79,11 @@ class ReadOptions(Options):
             if name not in cls.names():
                 raise unknown_name("option", name, cls.names())
         return cls.among({**keywords, "variable": variable})
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.ndarray | np.number):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return [*value] if isinstance(value, set | frozenset | range) else str(value)

@@ -120,6 +120,7 @@ class Scene:
             float(values.min(initial=math.inf)),
             float(values.max(initial=-math.inf)),
             tuple(satellites[np.sort(np.unique(satellites, return_index=True)[1])].tolist()),
+            float(values.sum(dtype=float)),
         )
         if len(values) == len(pixels):
             return Observations(columns, counts, pixels)

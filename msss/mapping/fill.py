@@ -1,9 +1,10 @@
 """`msss.fill` and `msss fill`: a complete field, with uncertainty, for each date of the input."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ from msss.mapping.options import Limits, Settings, ViewAngle, fit_inputs, open_d
 from msss.model.estimator import MSSS
 from msss.predict import metadata, summary
 from msss.predict.domain import Domain
-from msss.predict.field import by_spoken_time
+from msss.predict.field import FittedField, by_spoken_time
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
 from msss.predict.target import Target
 from msss.predict.write import Outcome, open_result
@@ -124,7 +125,22 @@ def fill_with(
     save: FilePath | None = None,
 ) -> Outcome:
     """Fit the data and fill it, as `fill` does. Mistakes show before the fit."""
-    inputs, out = open_to_fill(data, read_options, settings, options), options.out
+    inputs = open_to_fill(data, read_options, settings, options)
+    fit = partial(fit_inputs, settings, inputs)
+    keep = partial(stored.save, settings, path=save) if save else None
+    outcome = fill_inputs(inputs, options, fit, save, keep)
+    return replace(outcome, text=outcome.text + f"\nWrote {save}" * bool(save))
+
+
+def fill_inputs(
+    inputs: Inputs,
+    options: OutputOptions,
+    fit: Callable[[Domain], FittedField],
+    save: FilePath | None,
+    keep: Callable[[FittedField], None] | None,
+) -> Outcome:
+    """Fill some inputs by what `fit` gives, which `keep` then writes to `save`."""
+    out = options.out
     as_rows = options.spacing_km is None if out is None else is_table_output(out)
     targets = fill_targets(inputs, options, as_rows)
     grid_files = [origin] if isinstance(origin := targets[0].origin, str) else []
@@ -146,14 +162,14 @@ def fill_with(
     # float32 would round the observed values, and the mean of a field stored more finely.
     exact = ["filled", *["mean", "lower", "upper", "draws"] * (first.variable.dtype.itemsize > 4)]
     with open_result(targets, inputs.description, names, options, exact) as result:
-        fitted = fit_inputs(settings, inputs, domain)
+        fitted = fit(domain)
         result.write(fitted)
         result.describe(summary.fill_attributes(fitted))
-        if save:
-            stored.save(settings, fitted, save)
+        if keep:
+            keep(fitted)
     steps = {step.time: step.scene.field.step for step in reversed(first.steps)}
     lines = summary.fill_in_words(fitted, result)
-    lines += [f"Wrote {path}" for path in (out, save) if path]
+    lines += [f"Wrote {out}"] * bool(out)
     failures = fitted.failures | by_spoken_time(result.failures, timeline) | fitted.failures
     return Outcome(result.in_memory(steps), "\n".join(lines), failures, inputs)
 

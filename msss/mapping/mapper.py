@@ -19,6 +19,7 @@ from msss.io.pixels import whole
 from msss.io.remote.recent import reusing_files
 from msss.mapping import stored
 from msss.mapping.options import READ_SETTINGS, Settings, fit_inputs, open_data
+from msss.mapping.update import open_new, updated
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
 from msss.predict.domain import NOWHERE
@@ -28,7 +29,6 @@ from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomStat
 from msss.predict.target import WantedTimes
 from msss.predict.write import predict
 from msss.predict.zonal import zonal
-from msss.runtime import compiled, parallel
 from msss.runtime.progress import shown
 from msss.runtime.seeds import generator
 
@@ -120,6 +120,26 @@ class Mapper(Settings, BaseEstimator):
         self._fitted = None  # a fit that fails must not leave the earlier one behind
         self._fitted = fit_inputs(self, inputs)
         warn_of(self.failures_)
+        return self
+
+    @shown()
+    @reusing_files()
+    def update(self, data: Data, variable: str | None = None, **reading: object) -> Self:
+        """Add new scenes, which borrow from the nearest fitted dates. The old inputs are not read.
+
+        The old dates keep their maps. A scene that the mapper has already is passed over. One of
+        another variable, unit or place is refused, and the mapper is then as it was.
+
+        Parameters
+        ----------
+        data : path, glob, URL, xarray object, DataFrame or a list of them
+        variable : str, optional
+        **reading
+            Options of `fit` to change: the default is to read as it did. Also `covariates` or a
+            `mask` that vary in time, for dates that the mapper's do not reach.
+        """
+        inputs = open_new(data, reading | {"variable": variable}, self, self.field_)
+        self._fitted = updated(self.field_, inputs, self)
         return self
 
     @reusing_files()
@@ -346,12 +366,7 @@ def load(path: FilePath) -> Mapper | MSSS:
         Fitted, and giving the predictions of the model that was saved. A file from `MSSS.save`
         gives an `MSSS`; one from `Mapper.save`, `msss fill` or `msss run` gives a `Mapper`.
     """
-    wait_for_numba = parallel.meanwhile(compiled.start_numba)
-    try:
-        saved = stored.read(path)
-    finally:
-        wait_for_numba()
-    if isinstance(saved, MSSS):
+    if isinstance(saved := stored.read(path), MSSS):
         return saved
     settings, fitted = saved
     mapper = Mapper.among(vars(settings))

@@ -1,7 +1,7 @@
 """A fitted `Mapper` as the named records of a model file.
 
 ``mapper`` holds the settings, the times and the domain, and ``covers`` which ground was seen.
-The fits add their part records, and ``layer N`` are the steps of the mask and of any covariate that
+The fits add their part records, and each ``layer`` is a step of the mask or of a covariate that
 was given as an array.
 """
 
@@ -41,6 +41,7 @@ from msss.predict.domain import Domain
 from msss.predict.field import FittedField
 from msss.predict.observed_mask import masks_from_record, masks_to_record
 from msss.predict.surface import Surface
+from msss.runtime import compiled, parallel
 from msss.runtime.cache import Cache
 from msss.runtime.records import ModelFile, Record, write_records
 
@@ -51,12 +52,23 @@ _MAX_SAVED_CELLS = 100_000_000
 def save(settings: Settings, fitted: FittedField, path: str | os.PathLike) -> None:
     """Write a fit, and the settings that would fit it again."""
     fitted.refuse_overwrite(path)
-    write_records(path, _records(settings, fitted), bool(fitted.description.get("synthetic")))
+    cache, is_synthetic = fitted.fit.cache, bool(fitted.description.get("synthetic"))
+    layers = [fitted.domain.mask, *fitted.domain.layers.values()]
+    names = [name for layer in layers for step in _saved_steps(layer) for name in step]
+    kept = cache.copyable([*fitted.fit.record_names, *names])
+    write_records(path, _records(settings, fitted, kept), is_synthetic, cache.file, kept)
 
 
 def read(path: str | os.PathLike) -> tuple[Settings, FittedField] | MSSS:
     """Return what `save` wrote, or the estimator that `MSSS.save` did."""
-    file = ModelFile(path)
+    wait_for_numba = parallel.meanwhile(compiled.start_numba)
+    try:
+        return _read(ModelFile(path))
+    finally:
+        wait_for_numba()
+
+
+def _read(file: ModelFile) -> tuple[Settings, FittedField] | MSSS:
     with file.checked():
         if "mapper" in file.names:
             return _from_records(Cache(file))
@@ -68,28 +80,54 @@ def read(path: str | os.PathLike) -> tuple[Settings, FittedField] | MSSS:
         )
 
 
-def _records(settings: Settings, fitted: FittedField) -> Iterator[tuple[str, Record]]:
-    domain, timeline = fitted.domain, fitted.fit.times
-    names: dict[str, str] = {}
+def read_mapper(path: str | os.PathLike) -> tuple[Settings, FittedField]:
+    """Like `read`, for a model that must lie on the Earth."""
+    if isinstance(saved := read(path), MSSS):
+        raise InputError(
+            f"{path} was fitted to bare arrays, so it does not know where on the Earth it "
+            "lies. Open it with msss.load, and call its predict method."
+        )
+    return saved
+
+
+def with_steps(old: Layer, new: Layer) -> Layer:
+    """Return a layer with the steps of a `new` one too. Saved steps stay in their file."""
+    if new is old or not (old.timeline.is_dated and new.timeline.is_dated):
+        return old
+    steps = dict(zip(old.timeline.labels, _saved_steps(old) or old.samplers, strict=True))
+    steps |= zip(new.timeline.labels, new.samplers, strict=True)
+    timeline = old.timeline.union(new.timeline)
+    samplers: Any = [steps[time] for time in timeline.labels]
+    if isinstance(old.samplers, _SavedSteps):
+        samplers = _SavedSteps(samplers, old.samplers.cache)
+    return Layer(timeline, samplers)
+
+
+def _records(
+    settings: Settings, fitted: FittedField, kept: set[str]
+) -> Iterator[tuple[str, Record]]:
+    """Yield all records but the `kept`. Those that an update changes come last."""
+    domain, timeline, written = fitted.domain, fitted.fit.times, set(kept)
 
     def layer_records(layer: Layer, is_mask: bool) -> Generator[tuple[str, Record], None, Record]:
-        steps: list[list[str]] = []
-        for samplers in layer.samplers:
-            steps.append([])
-            for sampler in samplers:
+        steps = _saved_steps(layer) or [[] for _ in range(len(layer.samplers))]
+        for number, names in enumerate(steps):
+            if names and kept.issuperset(names):
+                continue
+            steps[number] = []
+            for sampler in layer.samplers[number]:
                 record = _sampler_to_record(sampler, domain.region, is_mask)
-                if (key := _digest(record)) not in names:
-                    names[key] = f"layer {len(names)}"
-                    yield names[key], record
-                steps[-1].append(names[key])
+                steps[number].append(name := f"layer {_digest(record)}")
+                if name not in written:
+                    written.add(name)
+                    yield name, record
         return _timeline_to_record(layer.timeline) | {"steps": steps}
 
     covariates = []
     for item in domain.covariates:
         layer = domain.layers.get(item.name)
-        is_saved = (
-            layer and not (item.from_inputs or item.file) and _cells(layer) <= _MAX_SAVED_CELLS
-        )
+        is_array = layer and not (item.from_inputs or item.file)
+        is_saved = layer and is_array and (_saved_steps(layer) or _cells(layer) <= _MAX_SAVED_CELLS)
         covariates.append(
             {
                 "name": item.name,
@@ -110,6 +148,7 @@ def _records(settings: Settings, fitted: FittedField) -> Iterator[tuple[str, Rec
         "mask": _variable_named(settings.mask),
         "is_everywhere": is_everywhere(settings.region),
     }
+    yield from fitted.fit.records(kept)
     yield (
         "mapper",
         {
@@ -122,6 +161,7 @@ def _records(settings: Settings, fitted: FittedField) -> Iterator[tuple[str, Rec
             "description": fitted.description,
             "tally": fitted.counts.to_record(),
             "failures": fitted.failures,
+            "reading": fitted.reading,
             "region": region,
             "mask": mask,
             "surface": domain.surface and domain.surface.to_record(),
@@ -129,7 +169,6 @@ def _records(settings: Settings, fitted: FittedField) -> Iterator[tuple[str, Rec
         },
     )
     yield "covers", masks_to_record(fitted.observed_masks)
-    yield from fitted.fit.records()
 
 
 def _variable_named(mask: object) -> str | None:
@@ -166,6 +205,7 @@ def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
     fit = Fit.from_records(cache, settings, timeline)
     counts, failures = FilterCounts.from_record(record["tally"]), record["failures"]
     fitted = FittedField(fit, domain, record["description"], counts, failures)
+    fitted.reading = record.get("reading", {})
     fitted.observed_masks = masks_from_record(cache.get("covers"))
     return _settings(fitted, record.get("given")), fitted
 
@@ -264,21 +304,29 @@ def _digest(record: Record) -> str:
         part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
         for part in record.values()
     )
-    return hashlib.sha256(b"".join(parts)).hexdigest()
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
 
 
 @dataclass(frozen=True, eq=False)
 class _SavedSteps:
-    """The samplers of each step of a saved layer, read when they are asked for."""
+    """The samplers of each step of a saved layer. Those that are named are read on demand."""
 
-    names: list[list[str]]
+    names: list[list[Any]]
     cache: Cache
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, step: int) -> list[Sampler]:
-        return [_sampler_from_record(self.cache.get(name)) for name in self.names[step]]
+        return [
+            _sampler_from_record(self.cache.get(item)) if isinstance(item, str) else item
+            for item in self.names[step]
+        ]
+
+
+def _saved_steps(layer: Layer | None) -> list[list[str]]:
+    """Return the names of each step's records, if the layer is read from a model file."""
+    return [*layer.samplers.names] if layer and isinstance(layer.samplers, _SavedSteps) else []
 
 
 def _layer_from(record: Record | None, cache: Cache) -> Layer | None:

@@ -106,7 +106,7 @@ class Domain:
     @classmethod
     def of(cls, inputs: Inputs) -> "Domain":
         """Return the domain of some inputs."""
-        mask = _ever_observed(inputs) if inputs.mask == OBSERVED else inputs.mask
+        mask = ever_observed(inputs) if inputs.mask == OBSERVED else inputs.mask
         assert not isinstance(mask, str)
         read = [item for item in inputs.covariates if not item.is_viewing_geometry]
         key = digest([date.key for date in inputs.dates] if inputs.mask == OBSERVED else [])
@@ -133,13 +133,16 @@ class Domain:
         )
 
 
-def _ever_observed(inputs: Inputs) -> Layer:
-    """Return the mask of the first input's cells that hold a value on some date."""
+def ever_observed(inputs: Inputs, earlier: Layer | None = None) -> Layer:
+    """Return the mask of the first input's cells that hold a value on some date, or `earlier`."""
     first = inputs.first
     grid = first.field.grid
     if len(grid.dims) < 2:
         raise InputError(f"The mask {OBSERVED!r} needs a grid, and the input is a list of points.")
     seen = np.zeros(grid.shape, np.uint8)
+    if earlier:
+        lon, lat = (side.ravel() for side in grid.lonlat())
+        seen.ravel()[sample(earlier.samplers[0], lon, lat) > 0] = 1
     for date in inputs.dates:
         with suppress(InputError):  # the fit reports a date that cannot be read
             obs = date.read()

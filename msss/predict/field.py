@@ -42,7 +42,9 @@ class FittedField:
     failures : dict
         For each date or file that could not be fitted, the reason.
     inputs : Inputs or None
-        What was fitted, unless the fit came from a file.
+        What was fitted, unless the fit came from a file. After an update, the new scenes.
+    reading : dict
+        The options by which the scenes were read.
     """
 
     fit: Fit
@@ -51,6 +53,7 @@ class FittedField:
     counts: FilterCounts = field(default_factory=FilterCounts)
     failures: dict[str, str] = field(default_factory=dict)
     inputs: Inputs | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, inputs: Inputs, settings: FitSettings, domain: Domain | None, cache: Cache) -> Self:
@@ -66,7 +69,9 @@ class FittedField:
         spacing_km = min(summary["extent"]["spacing_km"] for summary in fit.summaries.values())
         domain = replace(domain, surface=Surface.of(inputs, counts.count, spacing_km))
         failures |= inputs.failures
-        return cls(fit, domain, inputs.description, counts, failures, inputs)
+        return cls(
+            fit, domain, inputs.description, counts, failures, inputs, inputs.options.to_record()
+        )
 
     @property
     def seed(self) -> int:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from msss.geo import NearestPoint, get_region
-from msss.geo.regions import NAMED
+from msss.geo.regions import NAMED, is_everywhere
 from msss.io.by_date import DateWork
 from msss.io.dates import Date
 from msss.io.inputs import Inputs
@@ -82,7 +82,9 @@ class Surface:
 
 def _stated_kind(inputs: Inputs) -> str | None:
     region, crs = inputs.region, inputs.first.field.grid.crs
-    is_chosen = inputs.mask or inputs.is_everywhere or (region and region.name in NAMED)
+    is_chosen = (
+        inputs.mask or is_everywhere(inputs.options.region) or (region and region.name in NAMED)
+    )
     if is_chosen or (crs and crs.is_engineering):
         return None
     keys = "variable", "standard_name", "long_name", "cell_methods"

@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from msss.errors import InputError
 from msss.runtime.parallel import Key, Task, each
-from msss.runtime.records import ModelFile, Record, write_records
+from msss.runtime.records import FORMAT_VERSION, ModelFile, Record, write_records
 from msss.runtime.scratch import temporary_folder
 
 #: Each store of observations, work arrays or records holds this much in memory, and then spills.
@@ -71,15 +71,19 @@ class Cache:
     is_persistent = False
 
     def __init__(self, file: ModelFile | None = None) -> None:
-        self._file, self._held, self._budget = file, dict[str, Record](), MemoryBudget()
-        self._in_files = set(file.names if file else ())
+        self.file, self._held, self._budget = file, dict[str, Record](), MemoryBudget()
+        self._in_files = set[str]()
         if file and len(file.names) <= _FEW:
             with file:
-                self._held = {name: file.read(name) for name in file.names}
+                self.file, self._held = None, {name: file.read(name) for name in file.names}
 
     def __getstate__(self) -> dict[str, Any]:
-        held = self._held | {name: self.get(name) for name in self._in_files}
-        return vars(Cache()) | {"_held": held}
+        return vars(Cache()) | {"_held": {name: self.get(name) for name in self.names}}
+
+    @property
+    def names(self) -> set[str]:
+        """The names of the records."""
+        return self._in_files.union(self._held, self.file.names if self.file else ())
 
     def name(self, kind: str, *inputs: object) -> str:
         """Return the name of a `kind` of record that depends on nothing but its `inputs`."""
@@ -97,10 +101,16 @@ class Cache:
         """Return a record that was put here."""
         if name in self._held:
             return self._held[name]
-        if self._file:
-            return self._file.read(name)
+        if self.file and name not in self._in_files:
+            return self.file.read(name)
         with ModelFile(self._budget.folder / f"{name}.nc") as file:
             return file.read("record")
+
+    def copyable(self, names: Iterable[str]) -> set[str]:
+        """Return those of some records that can be copied from the model file as they lie there."""
+        if not (self.file and self.file.version == FORMAT_VERSION):
+            return set()
+        return set(names).intersection(self.file.names).difference(self._held, self._in_files)
 
     def find(self, name: str | None) -> Record | None:
         """Return a record if an earlier run left it whole."""

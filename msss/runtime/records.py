@@ -14,11 +14,14 @@ Version 1 had one model, in groups. They are read as a single record named ``mod
 import json
 import math
 import os
+import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from itertools import takewhile
 from operator import getitem
+from pathlib import Path
 from typing import Any
 
 import netCDF4
@@ -38,15 +41,22 @@ _CHUNK, _MOST_BYTES_WAITING = 1 << 14, 4 << 20
 
 
 def write_records(
-    path: str | os.PathLike, records: Iterable[tuple[str, Record]], synthetic: bool = False
+    path: str | os.PathLike,
+    records: Iterable[tuple[str, Record]],
+    synthetic: bool = False,
+    base: "ModelFile | None" = None,
+    kept: Collection[str] = (),
 ) -> None:
     """Write (name, record) pairs, one at a time. The file appears whole or not at all.
 
-    An iterator within a record is written an item at a time, and read back as a list.
+    An iterator within a record is written an item at a time, and read back as a list. The
+    `kept` records of a `base` file come first, and are copied without being decoded.
     """
     with atomic_path(path) as temporary:
+        index, lengths = base.copy_to(temporary, kept) if base and kept else ({}, {})
         with NETCDF_LOCK:
-            file = netCDF4.Dataset(temporary, "w")
+            file = netCDF4.Dataset(temporary, "a" if index else "w")
+            file.set_auto_maskandscale(False)
             file.title = "A fitted msss model; open it with msss.load"
             file.source = f"msss {__version__}"
             file.setncattr(_VERSION_ATTRIBUTE, FORMAT_VERSION)
@@ -54,14 +64,16 @@ def write_records(
                 file.comment = "Fitted to SYNTHETIC data"
         # The lock is released between arrays, whose tasks may have to read NetCDF themselves.
         try:
-            vectors, index = _Joined(file), {}
+            vectors = _Joined(file, lengths)
             for name, record in records:
                 arrays: list = []
                 values = _set_arrays_aside(vectors, record, [], arrays)
                 index[name] = vectors.append_text({"values": values, "arrays": arrays})
-            start, _ = vectors.append_text(index)
+            start, stop = vectors.append_text(index)
             vectors.flush()
             with NETCDF_LOCK:
+                if (end := file["text"].size) > stop:  # the index is read to the end of the text
+                    file["text"][stop:end] = ord(" ")
                 file.index_start = start
         finally:
             with NETCDF_LOCK:
@@ -71,9 +83,9 @@ def write_records(
 class _Joined:
     """Appends to a file's vectors. Small arrays wait to be written together, which is quicker."""
 
-    def __init__(self, file: netCDF4.Dataset) -> None:
+    def __init__(self, file: netCDF4.Dataset, lengths: dict[str, int]) -> None:
         self._file, self._waiting_bytes = file, 0
-        self._lengths: Counter[str] = Counter()
+        self._lengths = Counter(lengths)
         self._waiting: dict[str, list[np.ndarray]] = {}
 
     def append(self, name: str, values: np.ndarray) -> int:
@@ -135,10 +147,11 @@ class ModelFile:
             raise InputError(f"The model file {path} does not exist.")
         self.path = path
         with self.checked(), NETCDF_LOCK:
+            self._bytes = open(path, "rb")  # noqa: SIM115
             self._file = netCDF4.Dataset(os.path.abspath(path))
             self._file.set_auto_maskandscale(False)
             self.version = _version(path, self._file)
-            self._index = (
+            self._index: Record = (
                 {"model": ()} if self.version == 1 else self._document(self._file.index_start, None)
             )
         self.names = list(self._index)
@@ -157,6 +170,27 @@ class ModelFile:
         if file := self.__dict__.pop("_file", None):
             with NETCDF_LOCK:
                 file.close()
+        if stream := self.__dict__.pop("_bytes", None):
+            stream.close()
+
+    def copy_to(self, path: Path, kept: Collection[str]) -> tuple[Record, dict[str, int]]:
+        """Copy the file, and return the index of its `kept` records and where each vector is free.
+
+        The records after the last kept one may be written over, so that a file that is extended
+        again and again does not fill with old summaries.
+        """
+        with NETCDF_LOCK:
+            self._bytes.seek(0)
+            with path.open("wb") as copy:
+                shutil.copyfileobj(self._bytes, copy, _MOST_BYTES_WAITING)
+        with self.checked(), NETCDF_LOCK:
+            free = {name: vector.size for name, vector in self._file.variables.items()}
+            free["text"] = int(self._file.index_start)
+            for name in takewhile(lambda name: name not in kept, reversed(self.names)):
+                free["text"] = self._index[name][0]
+                for _, dtype, start, _ in self._document(*self._index[name])["arrays"]:
+                    free[_vector_of(dtype)] = min(free[_vector_of(dtype)], start)
+        return {name: self._index[name] for name in self.names if name in kept}, free
 
     def read(self, name: str) -> Record:
         """Return one record."""
@@ -167,7 +201,7 @@ class ModelFile:
             by_vector: dict[str, list] = {}
             for path, dtype, start, shape in document["arrays"]:
                 entry = path, dtype, shape, start, start + math.prod(shape)
-                by_vector.setdefault("uint8" if dtype == "bool" else dtype, []).append(entry)
+                by_vector.setdefault(_vector_of(dtype), []).append(entry)
             for vector, entries in by_vector.items():
                 first, last = entries[0][-2], entries[-1][-1]  # a record's arrays lie end to end
                 run = self._file[vector][first:last] if last > first else np.empty(0, vector)
@@ -191,6 +225,10 @@ class ModelFile:
 
     def _document(self, start: int, stop: int | None) -> Record:
         return json.loads(self._file["text"][start:stop].tobytes())
+
+
+def _vector_of(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype
 
 
 def _version(path: str | os.PathLike, file: netCDF4.Dataset) -> int:

@@ -51,6 +51,14 @@ def _around(start: int, stop: int, size: int, dates: int) -> np.ndarray:
     return np.arange(low, min(low + size, dates))
 
 
+def window_around(days: np.ndarray, core: np.ndarray, size: int = BLOCK) -> np.ndarray:
+    """Return the indices of about `size` dates that inform some others, those included."""
+    apart = np.abs(np.arange(len(days))[:, None] - core).min(1)
+    nearest = np.argsort(apart, kind="stable")[:size]
+    far = np.setdiff1d(np.fromiter(_companions(days, np.sort(nearest)), int), nearest)
+    return np.union1d(nearest[: size - len(far)], far)
+
+
 def plan_windows(days: np.ndarray) -> list[DateWindow]:
     """Return the windows of a series, in time order. Each date is in the core of just one.
 
