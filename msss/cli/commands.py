@@ -133,7 +133,7 @@ def update(
 ) -> None:
     """Add new scenes to a saved model. They are read as its old ones were, which are not needed."""
     with _importing():
-        from msss.mapping.update import update_file
+        from msss.cli.update import update_file
         from msss.predict.options import OutputOptions
 
     reading = as_arguments({name: given[name] for name in REREADING} | {"quality": quality})

@@ -1,12 +1,13 @@
 """The one `Fit`: what is known of a field at each epoch, and between them."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
 
+from msss.data.counts import FilterCounts
 from msss.data.times import Times, is_date
 from msss.fit import legacy
 from msss.fit.background import EpochBackground, solve_backgrounds
@@ -148,6 +149,11 @@ class Fit:
                 record = held.to_record() if held else self.record_at(time)
                 yield summary["key"], {key: record[key] for key in record if key != "summary"}
         yield "fits", {"summaries": self.summaries, "failures": self.failures}
+
+    def counts(self, times: Iterable[str]) -> FilterCounts:
+        """Return what was read of some fitted epochs."""
+        tallies = (self.summaries[time]["tally"] for time in times)
+        return sum(map(FilterCounts.from_record, tallies), FilterCounts())
 
     def days(self, times: Sequence[str]) -> np.ndarray:
         """Return some times in days."""

@@ -1,21 +1,16 @@
-"""`Mapper.update` and `msss update`: new scenes for a fitted field, without its old inputs."""
+"""`Mapper.update`: new scenes for a fitted field, without its old inputs."""
 
 import math
-import os
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
-from filelock import FileLock
 
-from msss.data.counts import FilterCounts
 from msss.data.observations import Observations
-from msss.data.times import SAME_MOMENT_SECONDS, Times, calendar_family, spoken
+from msss.data.times import SAME_MOMENT_SECONDS, Times, calendar_family
 from msss.errors import InputError, listing, unknown_name
 from msss.fit import anomalies
 from msss.fit.updating import with_epochs
@@ -26,45 +21,16 @@ from msss.io.dates import Date
 from msss.io.inputs import OBSERVED, Data, Inputs
 from msss.io.options import Ancillary, ReadOptions
 from msss.io.pixels import whole
-from msss.io.remote.recent import reusing_files
 from msss.mapping import stored
-from msss.mapping.fill import fill_inputs
 from msss.mapping.options import Settings, open_data
 from msss.predict.domain import Domain, ever_observed
 from msss.predict.field import FittedField, by_spoken_time
 from msss.predict.observed_mask import SEEN
-from msss.predict.options import FilePath, OutputOptions
 from msss.predict.target import Target
-from msss.predict.write import Outcome
-from msss.runtime.cache import digest
-from msss.runtime.progress import shown
 
 _SAMPLED = 2000
-
-
-@shown()
-@reusing_files()
-def update_file(
-    path: FilePath, data: Data, reading: Mapping[str, object], options: OutputOptions
-) -> Outcome:
-    """Add scenes to a saved model, and perhaps write their maps. Updates of one file take turns."""
-    with FileLock(Path(tempfile.gettempdir(), f"msss-{digest(os.path.realpath(path))}.lock")):
-        settings, old = stored.read_mapper(path)
-        inputs = open_new(data, reading, settings, old)
-        fitted = updated(old, inputs, settings)
-        lines = [_in_words(old, fitted, inputs)]
-
-        def save() -> None:
-            if fitted is not old:
-                stored.save(settings, fitted, path)
-                lines.append(f"Wrote {path}")
-
-        if options.out is None:
-            save()
-            return Outcome(None, "\n".join(lines), {}, inputs)
-        part = _part(fitted, inputs)
-        outcome = fill_inputs(inputs, options, lambda _: part, path, lambda _: save())
-        return replace(outcome, text="\n".join([lines[0], outcome.text, *lines[1:]]))
+# What an array without a name is called.
+_UNNAMED = "value"
 
 
 def open_new(
@@ -97,7 +63,7 @@ def updated(old: FittedField, inputs: Inputs, settings: Settings) -> FittedField
     domain, new = _domain(old.domain, inputs, settings), replace(inputs, dates=dates)
     timeline = old.fit.times.union(new.timeline)
     fit = with_epochs(old.fit, dates, timeline, partial(_lone_scene, old, new, domain))
-    counts = sum((_tally(fit.summaries, time) for time in fit.summaries), inputs.undated)
+    counts = fit.counts(fit.summaries) + inputs.undated
     mended = by_spoken_time({date.time: "" for date in dates}, old.fit.times)
     failures = {name: reason for name, reason in old.failures.items() if name not in mended}
     sources = [*old.description.get("sources", ()), *inputs.description["sources"]]
@@ -108,10 +74,6 @@ def updated(old: FittedField, inputs: Inputs, settings: Settings) -> FittedField
     fitted = FittedField(fit, domain, description, counts, failures, new, old.reading)
     fitted.observed_masks = old.observed_masks | fitted.observed_masks
     return fitted
-
-
-def _tally(summaries: Mapping[str, Mapping], time: str) -> FilterCounts:
-    return FilterCounts.from_record(summaries[time]["tally"])
 
 
 def _covariates(old: Iterable[Ancillary], given: object) -> list[Covariate]:
@@ -138,6 +100,8 @@ def _refuse_another_field(inputs: Inputs, old: FittedField) -> None:
         "is in": [item.get("units") for item in (inputs.description, old.description)],
         "has the calendar": [calendar_family(one.calendar) for one in (timeline, old.fit.times)],
     }
+    if _UNNAMED in traits["holds"]:
+        del traits["holds"]
     for verb, (new, fitted) in traits.items():
         if new and fitted and new.casefold() != fitted.casefold():
             raise InputError(
@@ -172,7 +136,7 @@ def _epoch_of(date: Date, old: FittedField, window_minutes: float | None) -> str
     nearest, reach = times.labels[int(gaps.argmin())], 60 * (window_minutes or 0)
     if window_minutes is None and nearest in old.fit.summaries:
         satellites = {*date.read().counts.satellites}
-        others = {*_tally(old.fit.summaries, nearest).satellites} - satellites
+        others = {*old.fit.counts([nearest]).satellites} - satellites
         reach = SAME_MOMENT_SECONDS * bool(satellites and others)
     return nearest if gaps.min() <= reach else date.time
 
@@ -181,7 +145,7 @@ def _is_known(date: Date, old: FittedField) -> bool:
     """Tell whether a date's values are those that were fitted at its time."""
     if date.time not in old.fit.summaries:
         return False
-    new, fitted = date.read().counts, _tally(old.fit.summaries, date.time)
+    new, fitted = date.read().counts, old.fit.counts([date.time])
     # A file of an early release has no total.
     is_same = math.isnan(fitted.total) or math.isclose(new.total, fitted.total, rel_tol=1e-10)
     return not new.count or (
@@ -222,22 +186,3 @@ def _lone_scene(old: FittedField, inputs: Inputs, domain: Domain) -> Observation
     assert fit is not None
     columns = anomalies.numbered(at["lon"], at["lat"], old.fit.settings.design.matrix(at))
     return Observations.of(columns | {"value": fit.predictive(at).mean})
-
-
-def _part(fitted: FittedField, inputs: Inputs) -> FittedField:
-    """Return the field as it is reported for some inputs' dates alone."""
-    times = inputs.timeline.labels
-    counts = sum((_tally(fitted.fit.summaries, time) for time in times), inputs.undated)
-    return FittedField(fitted.fit, fitted.domain, inputs.description, counts, {}, inputs)
-
-
-def _in_words(old: FittedField, fitted: FittedField, inputs: Inputs) -> str:
-    before, after = old.fit.summaries, fitted.fit.summaries
-    added = [date.time for date in inputs.dates if before.get(date.time) != after[date.time]]
-    known = len(inputs.dates) - len(added)
-    first, last = spoken([fitted.fit.times.labels[0], fitted.fit.times.labels[-1]])
-    return (
-        f"Added {listing(spoken(added), 4) if added else 'nothing'}"
-        + f" ({known:,} of the dates given were in the model already)" * bool(known)
-        + f". The model has {len(after):,} dates, {first} to {last}."
-    )

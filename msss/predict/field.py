@@ -64,8 +64,7 @@ class FittedField:
         if not fit.summaries:
             time, reason = next(iter(failures.items()))
             raise InputError(f"All {len(failures):,} scenes failed. The first, {time}: {reason}")
-        by_date = (FilterCounts.from_record(summary["tally"]) for summary in fit.summaries.values())
-        counts, domain = sum(by_date, inputs.undated), domain or Domain.of(inputs)
+        counts, domain = fit.counts(fit.summaries) + inputs.undated, domain or Domain.of(inputs)
         spacing_km = min(summary["extent"]["spacing_km"] for summary in fit.summaries.values())
         domain = replace(domain, surface=Surface.of(inputs, counts.count, spacing_km))
         failures |= inputs.failures

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from msss.errors import InputError
 from msss.runtime.parallel import Key, Task, each
-from msss.runtime.records import FORMAT_VERSION, ModelFile, Record, write_records
+from msss.runtime.records import ModelFile, Record, write_records
 from msss.runtime.scratch import temporary_folder
 
 #: Each store of observations, work arrays or records holds this much in memory, and then spills.
@@ -108,7 +108,7 @@ class Cache:
 
     def copyable(self, names: Iterable[str]) -> set[str]:
         """Return those of some records that can be copied from the model file as they lie there."""
-        if not (self.file and self.file.version == FORMAT_VERSION):
+        if not (self.file and self.file.can_be_extended):
             return set()
         return set(names).intersection(self.file.names).difference(self._held, self._in_files)
 

@@ -173,6 +173,14 @@ class ModelFile:
         if stream := self.__dict__.pop("_bytes", None):
             stream.close()
 
+    @property
+    def can_be_extended(self) -> bool:
+        """Whether the file is of this version, and not mostly the space that HDF5 has let go."""
+        with NETCDF_LOCK:
+            held = sum(item.size * item.dtype.itemsize for item in self._file.variables.values())
+        waste = os.fstat(self._bytes.fileno()).st_size - held
+        return self.version == FORMAT_VERSION and waste < max(held, _MOST_BYTES_WAITING)
+
     def copy_to(self, path: Path, kept: Collection[str]) -> tuple[Record, dict[str, int]]:
         """Copy the file, and return the index of its `kept` records and where each vector is free.
 
