@@ -7,6 +7,7 @@ it. cost adds one date to saved models of a synthetic cube, in a new process eac
 """
 
 import argparse
+import multiprocessing
 import shutil
 import sys
 import tempfile
@@ -46,15 +47,21 @@ def accuracy() -> Iterator[list]:
         yield [name, *errors, errors[1] / errors[0]]
 
 
-def cost(side: int) -> Iterator[list]:
+def save_history(history: int, side: int, model: Path, scene: Path) -> None:
     dates, axis = max(HISTORIES) + 1, np.arange(side) / 50
     coords = {"time": pd.date_range("2020-01-01", periods=dates), "lat": 40 + axis, "lon": axis}
     cube = xr.DataArray(np.reshape(synthetic(dates, side), (dates, side, side)), coords, name="v")
+    cube[-1:].to_netcdf(scene)
+    msss.Mapper(random_state=0).fit(cube[-history - 1 : -1]).save(model)
+
+
+def cost(side: int) -> Iterator[list]:
     with tempfile.TemporaryDirectory() as folder:
         saved, model, scene = (Path(folder, name) for name in ("saved.nc", "fit.nc", "new.nc"))
-        cube[-1:].to_netcdf(scene)
         for history in HISTORIES:
-            msss.Mapper(random_state=0).fit(cube[-history - 1 : -1]).save(saved)
+            # A child's peak memory starts at its parent's, so the parent fits nothing.
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                pool.apply(save_history, (history, side, saved, scene))
             shutil.copy(saved, model)
             seconds = float(in_new_process([sys.executable, "-c", TIMED, model, scene])[2])
             shutil.copy(saved, model)
@@ -67,11 +74,11 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["accuracy", "cost"])
     parser.add_argument("--side", type=int, default=200)
     arguments = parser.parse_args()
-    if "accuracy" in arguments.parts:
-        print_table(["Data", "RMSE, refit", "RMSE, update", "Ratio"], accuracy())
     if "cost" in arguments.parts:
         header = ["Dates", "Model, MB", "Load, update, save: s", "Command: s", "Peak GB"]
         print_table(header, cost(arguments.side))
+    if "accuracy" in arguments.parts:
+        print_table(["Data", "RMSE, refit", "RMSE, update", "Ratio"], accuracy())
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class Extent:
 
     def to_record(self) -> dict[str, Any]:
         """Return the extent as plain values."""
-        corners = shapely.get_coordinates(self.area).tolist()
+        corners = shapely.get_coordinates(self.area)
         return self.projection.to_record() | {"corners": corners, "spacing_km": self.spacing_km}
 
     @classmethod

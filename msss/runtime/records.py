@@ -190,7 +190,7 @@ class ModelFile:
         with NETCDF_LOCK:
             self._bytes.seek(0)
             with path.open("wb") as copy:
-                shutil.copyfileobj(self._bytes, copy, _MOST_BYTES_WAITING)
+                shutil.copyfileobj(self._bytes, copy)
         with self.checked(), NETCDF_LOCK:
             free = {name: vector.size for name, vector in self._file.variables.items()}
             free["text"] = int(self._file.index_start)
