@@ -22,6 +22,9 @@ from msss.runtime.parallel import compute
 from msss.temporal.scales import LEAST_A_DATE
 from msss.temporal.windows import WINDOW
 
+# A pilot fit may keep one observation in this many, if so many are then left.
+_THINNING, _LEAST_THINNED = 5, 400
+
 
 def read_into_memory(settings: FitSettings, epoch: Epoch) -> Observations:
     """Read an epoch, and refuse now any value that the transform cannot take."""
@@ -77,6 +80,13 @@ def can_be_fitted(obs: Observations) -> bool:
     return is_enough and any(np.ptp(side) for side in places_of(obs))
 
 
+def thinned(obs: Observations) -> Observations:
+    """Return a random part of a large epoch, which is enough for a pilot fit."""
+    if obs.count <= _THINNING * _LEAST_THINNED:
+        return obs
+    return obs.take(np.random.default_rng(0).random(obs.count) < 1 / _THINNING)
+
+
 def latent_table(
     places: dict[str, np.ndarray], values: np.ndarray, weights: np.ndarray | None, on_earth: bool
 ) -> Observations:
@@ -86,14 +96,19 @@ def latent_table(
 
 
 def fit_latent(
-    model: MSSS, table: Observations, warm_start: SpatialFit | None = None, outliers: str = "keep"
+    model: MSSS, table: Observations, warm_start: SpatialFit | None = None, **changes: object
 ) -> SpatialFit | None:
-    """Fit a `latent_table`, if it is large enough, with no transform, bounds or outlier screen."""
+    """Fit a `latent_table`, if it is large enough, with no transform, bounds or outlier screen.
+
+    Any `changes` are arguments of `MSSS` that say otherwise.
+    """
     if not can_be_fitted(table):
         return None
-    plain = {"target_transform": None, "bounds": (None, None), "max_iter": 0, "outliers": outliers}
+    plain = {"target_transform": None, "bounds": (None, None), "max_iter": 0, "outliers": "keep"}
     design = Design([str(number) for number in identifiable(covariates_of(table))])
-    return SpatialFit.fit(MSSS(**model.get_params(deep=False) | plain), table, design, warm_start)
+    return SpatialFit.fit(
+        MSSS(**model.get_params(deep=False) | plain | changes), table, design, warm_start
+    )
 
 
 def slopes_of(fit: SpatialFit, count: int) -> Slopes:

@@ -1,58 +1,71 @@
 """Pseudo-observations for the values of a series that sit on a bound, like dry hours.
 
 Such a value says only that the latent field is at or beyond the bound. Epochs are compared site by
-site, which needs a number for each. So the field is taken to run on past the bound with the slope
-that it has on the near side, and levels off as deep as the values on that side are usually high.
+site, which needs a number for each. So each epoch gets a quick fit as a censored scene, and the
+value becomes its expectation under that fit.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from msss.data.observations import Observations
-from msss.fit.anomalies import on_scale, places_of, spilled
+from msss.fit import anomalies
+from msss.fit.spatial import SpatialFit
 from msss.fit.window import WindowModel
-from msss.runtime.parallel import map_threads
-
-_SAMPLED = 2000
+from msss.runtime import parallel, progress
+from msss.shrinkage.censoring import hazard
 
 
 def with_exceedances(window: WindowModel, tables: Sequence[Observations]) -> list[Observations]:
     """Return the observations with each censored anomaly moved past its bound."""
-    tables = [*tables]
-    for side in np.flatnonzero(window.scale.censored).tolist():
-        found = map_threads(partial(_distances, window, side), tables)
-        height, distance = np.hstack([sample for *_, sample in found])
-        if not np.isfinite(distance).any():
-            continue
-        # The values nearest to the bound's edge say most about the slope there.
-        slope, floor = np.average(height / distance, weights=distance**-2), np.median(height)
-        for number, (obs, (rows, reach, _)) in enumerate(zip(tables, found, strict=True)):
-            anomaly = obs.columns["anomaly"].copy()
-            anomaly[rows] += (2 * side - 1) * floor * np.tanh(slope * reach / floor)
-            tables[number] = spilled(replace(obs, columns=obs.columns | {"anomaly": anomaly}))
-    return tables
+    if not any(window.scale.censored):
+        return [*tables]
+    with progress.silent(), parallel.in_this_process():
+        lead = max(tables, key=lambda obs: np.count_nonzero(_sides(window, obs) == 0))
+        pilot = _censored_fit(window, lead, None)
+        found = parallel.map_threads(lambda obs: _exceedances(window, obs, pilot), tables)
+    known = np.concatenate([depths[np.isfinite(depths)] for depths in found])
+    # An epoch that is nearly all on a bound cannot tell how far beyond it lies.
+    usual, moved = float(np.median(known)) if len(known) else 0.0, []
+    for obs, depths in zip(tables, found, strict=True):
+        sides, anomaly = _sides(window, obs), obs.columns["anomaly"].copy()
+        anomaly[sides != 0] -= sides[sides != 0] * np.nan_to_num(depths, nan=usual)
+        moved.append(anomalies.spilled(replace(obs, columns=obs.columns | {"anomaly": anomaly})))
+    return moved
 
 
-def _distances(
-    window: WindowModel, side: int, obs: Observations
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the rows on a bound, their distances to the others, and a sample of those others.
+def _sides(window: WindowModel, obs: Observations) -> np.ndarray:
+    """Return 1 for a value on a censored lower bound, -1 for one on an upper bound, or else 0."""
+    values, scale = obs.columns["value"], window.scale
+    on_low, on_high = scale.censored
+    return (values <= scale.low) * int(on_low) - (values >= scale.high) * int(on_high)
 
-    The sample has their heights from the bound, and their distances to it.
-    """
-    scale = window.scale
-    height = (1 - 2 * side) * (on_scale(obs, scale)[0] - scale.latent_bounds[side])
-    on, off = np.flatnonzero(height <= 0), np.flatnonzero(height > 0)
-    some = off[:: len(off) // _SAMPLED + 1]
-    position = window.places.on_lattice(*places_of(obs)).position
 
-    def distance(rows: np.ndarray, to: np.ndarray) -> np.ndarray:
-        tree = KDTree(position[to], balanced_tree=False)
-        # The edge lies halfway between two neighbours.
-        return (tree.query(position[rows], eps=0.2)[0] - 0.5).clip(0.5)
+def _censored_fit(
+    window: WindowModel, obs: Observations, pilot: SpatialFit | None
+) -> SpatialFit | None:
+    obs, scale = anomalies.thinned(obs), window.scale
+    if not anomalies.can_be_fitted(obs.take(_sides(window, obs) == 0)):
+        return None
+    places = anomalies.numbered(*anomalies.places_of(obs), anomalies.covariates_of(obs))
+    table = anomalies.latent_table(places, *anomalies.on_scale(obs, scale), obs.on_earth)
+    pairs = zip(scale.latent_bounds.tolist(), scale.censored, strict=True)
+    bounds = tuple(bound if is_censored else None for bound, is_censored in pairs)
+    return anomalies.fit_latent(window.model, table, pilot, bounds=bounds)
 
-    return on, distance(on, off), np.array([height[some], distance(some, on)])
+
+def _exceedances(window: WindowModel, obs: Observations, pilot: SpatialFit | None) -> np.ndarray:
+    """Return how far past its bound each censored value is expected to lie, or NaN."""
+    sides = _sides(window, obs)
+    rows = np.flatnonzero(sides)
+    if not len(rows) or not (fit := _censored_fit(window, obs, pilot)):
+        return np.full(len(rows), np.nan)
+    lon, lat = (side[rows] for side in anomalies.places_of(obs))
+    at = anomalies.numbered(lon, lat, anomalies.covariates_of(obs)[:, rows])
+    latent = fit.predictive(at, None if obs.weights is None else np.full(len(rows), window.weight))
+    sd = np.sqrt(latent.field_variance + latent.noise_variance)
+    bound = window.scale.latent_bounds[(sides[rows] < 0).astype(int)]
+    z = (sides[rows] * (bound - latent.latent_mean) / sd).clip(-30, 30)
+    return sd * (z + hazard(z))

@@ -35,8 +35,6 @@ _READS_A_FIT = 20
 # Backgrounds that miss more than this share of the variance at a scale are of no use there.
 # A smooth field can seem to give away a tenth by chance.
 _NO_USE = 0.8
-# The pilot fit of a large epoch may keep one observation in this many, if so many are then left.
-_THINNING, _LEAST_THINNED = 5, 400
 
 # The epochs that have been read, or why they could not be.
 _Read = dict[Epoch, Observations | Exception]
@@ -211,8 +209,8 @@ def _pilot(background: EpochBackground, obs: Observations, missed: float) -> Spa
     Where other epochs give most of the finest detail, the residuals do as well on cells twice as
     wide, in a third of the time. A fifth of the observations lays such cells.
     """
-    if obs.count > _THINNING * _LEAST_THINNED and missed < _NO_USE:
-        obs = obs.take(np.random.default_rng(0).random(obs.count) < 1 / _THINNING)
+    if missed < _NO_USE:
+        obs = anomalies.thinned(obs)
     # It travels with every epoch's task, so it must hold its own data.
     with progress.silent(), parallel.in_this_process():
         return anomalies.fit_latent(background.window.model, background.residuals(obs))

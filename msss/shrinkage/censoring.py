@@ -56,6 +56,11 @@ class Censored(NamedTuple):
         return cls(rows, data.weights[rows], np.where(side > 0, low, high)[rows], side[rows], inner)
 
 
+def hazard(z: np.ndarray) -> np.ndarray:
+    """Return the inverse Mills ratio: the normal density at `z` over the probability below it."""
+    return np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
+
+
 def propagate(smoother: Smoother, variances: Variances, censored: Censored) -> None:
     """Give the censored points their pseudo-observations. The inner ones are absent so far."""
     (rows, weights, limit, side, inner), problem = censored, smoother.problem
@@ -71,10 +76,10 @@ def propagate(smoother: Smoother, variances: Variances, censored: Censored) -> N
         centre = data.values[-1, rows] - residuals * (1 + others * precision)
         sd = np.sqrt(others + unit / weights)
         z = (side * (limit - centre) / sd).clip(-30, 30)
-        hazard = np.sqrt(2 / np.pi) / special.erfcx(-z / np.sqrt(2))
-        learnt = hazard * (z + hazard) / sd**2
+        ratio = hazard(z)
+        learnt = ratio * (z + ratio) / sd**2
         new, step = learnt / (1 - learnt * others), np.where(inner & (turn == 0), 1.0, _DAMPING)
-        shift += step * (new * (centre - side * sd / (z + hazard)) - shift)
+        shift += step * (new * (centre - side * sd / (z + ratio)) - shift)
         precision += step * (new - precision)
         data.weights[rows] = kept = (precision * unit).clip(2 * ABSENT)
         data.values[-1, rows] = shift * unit / kept
