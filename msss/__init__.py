@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from wrapt import register_post_import_hook
+
 if TYPE_CHECKING:
     from msss import priors, scores, synthetic
     from msss.cli.run import run
@@ -49,6 +51,9 @@ _HOMES = {
     "run": "msss.cli.run",
     "validate": "msss.mapping.validate",
 }
+
+# Now if xarray is loaded, or else when it is.
+register_post_import_hook("msss.accessor:register", "xarray")
 
 
 def __getattr__(name: str) -> Any:

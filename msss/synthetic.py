@@ -38,7 +38,7 @@ def cube(days: int = 8, *, cloud: float = 0.4, random_state: int = 0) -> xr.Data
     return xr.Dataset(
         {"temperature": (dims, observed, attrs), "truth": (dims, truth, attrs)},
         {"time": pd.date_range("2024-07-01", periods=days), "lat": lat, "lon": lon},
-        {"title": "Synthetic data"},
+        {"synthetic": "Made by msss.synthetic. These values are not measurements."},
     )
 
 

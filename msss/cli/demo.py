@@ -1,4 +1,4 @@
-"""`msss demo`: write a synthetic scene with its config, and run it as any other."""
+"""`msss demo`: the published study on a synthetic scene, and a synthetic week with snow."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +9,8 @@ from msss.cli.study import Study, open_study
 from msss.errors import InputError
 from msss.report.report import text_report
 from msss.runtime.cache import Cache
-from msss.runtime.progress import shown, step
-from msss.studies import scene
+from msss.runtime.progress import shown, step, under
+from msss.studies import published, scene, snow_week
 
 CONFIG_NAME = "demo.yaml"
 CONFIG = f"""\
@@ -23,11 +23,11 @@ variable: BHRiso
 keep: {{max: 0.5}}
 region: conus
 covariates: [view_zenith]  # the scene's true effect is {scene.VIEW_ZENITH_BIAS} a degree
-holdout: gaps  # scores come from fits without these, and maps from fits to all the data
+holdout: {{kind: random, fraction: 0.1}}  # as published; `gaps` tests the filling of clouds
 models:
-  new-prior: {{unselected: zero, roots: 10, nu: 1}}
   hyper-g:
     {{unselected: zero, roots: 10, nu: 1, g_prior: hyper-g, split_prior: [1, 5], max_iter: 1000}}
+  new-prior: {{unselected: zero, roots: 10, nu: 1}}
   default: {{}}
 grid: {{spacing_km: 5}}
 seed: 0
@@ -48,7 +48,7 @@ def run_demo(out: Path, overrides: Sequence[str] = (), stride: int = 1) -> str:
             f"{kept} is not the demo's own config, and would be replaced. "
             "Give it to `msss run`, or choose another folder with --out."
         )
-    files = [scene.EAST.file_name, scene.WEST.file_name]
+    files = [scene.EAST.file_name, scene.WEST.file_name, *snow_week.FILES]
     with locked(out), output_folder(out, files, []) as staging:
         (staging / CONFIG_NAME).write_bytes(CONFIG.encode())
         config = load_config(staging / CONFIG_NAME, overrides)
@@ -58,7 +58,10 @@ def run_demo(out: Path, overrides: Sequence[str] = (), stride: int = 1) -> str:
         step("Making a synthetic scene")
         truth = scene.SyntheticScene()
         truth.write(staging, stride)
-        summary = Study(config, open_study(config), Cache()).write(staging, truth)
+        with under("Snow week"):
+            snow = snow_week.run(truth.surface, staging)
+        study = Study(config, open_study(config), Cache())
+        summary = study.write(staging, truth, published=published.ALBEDO, snow=snow)
         if not kept.exists():
             (staging / CONFIG_NAME).write_bytes(CONFIG.encode())
     return f"{text_report(summary)}\n\nOpen {out / REPORT}"

@@ -115,10 +115,12 @@ class Study:
         folds = self.validation.folds
         return next(iter(folds[-1].values())) if folds else Split("none", 1, None, 0)
 
-    def write(self, staging: Path, truth: SyntheticScene | None = None) -> dict[str, Any]:
+    def write(
+        self, staging: Path, truth: SyntheticScene | None = None, **sections: object
+    ) -> dict[str, Any]:
         """Write the whole run into a folder, and return its summary.
 
-        `truth` is what synthetic data were made from.
+        For the demo, `truth` is what its data were made from, and `sections` join the summary.
         """
         config, inputs = self.config, self.inputs
         decided: dict[str, Any] = {}
@@ -150,6 +152,7 @@ class Study:
             "grid": self._describe_grid(),
             "notes": notes,
             "decided": decided,
+            **sections,
         }
         zones = None
         if self.zones:
@@ -176,7 +179,7 @@ class Study:
             drawn = figures.scene_figures(summary, album, date, held_out, traces, comparison)
         drawn = chain(drawn, figures.zone_figures(summary, zones, inputs.timeline))
         figures.write_figures(staging, drawn, config.figures.format)
-        page = "series.html" if inputs.is_series else "scene.html"
+        page = "series.html" if inputs.is_series else "demo.html" if truth else "scene.html"
         write_report(staging / folder.REPORT, page, summary, zones)
         folder.write_summary(staging, summary)
         return summary

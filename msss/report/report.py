@@ -38,11 +38,12 @@ def in_time_order(rows: Iterable[dict]) -> list[dict]:
 def write_report(
     path: Path, template: str, summary: dict[str, Any], zones: pd.DataFrame | None
 ) -> None:
-    """Write the page, with any zonal means, embedding the figures that lie beside it."""
+    """Write the page, with any zonal means, embedding each figure beside it once."""
+    unshown = {file.name: file for file in path.parent.glob("*.png")}
 
     def embedded(name: str) -> str | None:
-        file = path.parent / name
-        return base64.b64encode(file.read_bytes()).decode() if file.exists() else None
+        file = unshown.pop(name, None)
+        return base64.b64encode(file.read_bytes()).decode() if file else None
 
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("msss.report"),

@@ -43,5 +43,11 @@ fontana-sanso   500000     2556   72.8  10.00  0.2480  1.0158  0.0323
 fontana-sanso  1000000     5041   77.0  10.00  0.2592  1.0404  0.0587
 """)
 
+# Their Table 6, on 664,911 pixels of GOES albedo, under the names of the demo's models.
+ALBEDO = {
+    "hyper-g": {"hours": 193.31, "size": 1156, "depth": 8, "mse": 0.005553, "crps": 0.03744},
+    "new-prior": {"hours": 28.09, "size": 264.9, "depth": 4, "mse": 0.012395, "crps": 0.07186},
+}
+
 # Their r for even prior odds and a false-positive rate of 0.05 at n = 10,000.
 FLAT_R = 0.593

@@ -28,6 +28,7 @@ _HEIGHT_M = 35_786_023.0
 _PIXEL_RADIANS = 56e-6
 _OFF_DISK = 999.0
 _FULL_COUNT, _FILL_COUNT = 254, 255
+_LINES_AT_ONCE = 64  # for memory's sake
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class SyntheticScene:
 
     def __init__(self, seed: int = 0) -> None:
         seeds = np.random.SeedSequence(seed).spawn(4)
-        self._surface, self._weather = albedo(seeds[0]), cloudiness(seeds[1])
+        self.surface, self._weather = albedo(seeds[0]), cloudiness(seeds[1])
         self._seeds = {EAST: seeds[2].spawn(2), WEST: seeds[3].spawn(2)}
         self._clouds = {view: cloudiness(seed) for view, (_, seed) in self._seeds.items()}
         self._overcast: dict[Satellite, float] = {}
@@ -99,7 +100,7 @@ class SyntheticScene:
         return hidden[0] & hidden[1]
 
     def _seen_at(self, lon: np.ndarray, lat: np.ndarray, zenith: np.ndarray) -> np.ndarray:
-        return self._surface.at(lon, lat) + VIEW_ZENITH_BIAS * (zenith - _UNBIASED_ZENITH)
+        return self.surface.at(lon, lat) + VIEW_ZENITH_BIAS * (zenith - _UNBIASED_ZENITH)
 
     def _cloud(self, satellite: Satellite, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         # The satellites look at different hours, so they share only part of their clouds.
@@ -111,23 +112,27 @@ class SyntheticScene:
             np.arange(np.nanmin(index) - 10, np.nanmax(index) + 11, stride)
             for index in satellite.cell(*conus.outline())
         )
-        lon, lat = satellite.lonlat(lines[:, None], pixels)
-        zenith = view_zenith(lon, lat, satellite.lon)
-        seen = zenith <= _LARGEST_ZENITH
-        place = lon[seen], lat[seen]
+        shape = len(lines), len(pixels)
+        lon, lat, values, cloud = (np.full(shape, np.nan, np.float32) for _ in range(4))
+        counted = np.zeros(shape, bool)
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            rows = slice(start, start + _LINES_AT_ONCE)
+            lon[rows], lat[rows] = places = np.array(satellite.lonlat(lines[rows, None], pixels))
+            zenith = view_zenith(*places, satellite.lon)
+            place = places[:, seen := zenith <= _LARGEST_ZENITH]
+            noise = rng.normal(0, NOISE_SD, seen.sum())
+            values[rows][seen] = self._seen_at(*place, zenith[seen]) + noise
+            cloud[rows][seen] = self._cloud(satellite, *place)
+            counted[rows][seen] = conus.contains(*place)
 
-        values = self._seen_at(*place, zenith[seen])
-        values += rng.normal(0, NOISE_SD, values.size)
-        cloud = self._cloud(satellite, *place)
-        ragged, counted = cloud + rng.normal(0, 0.3, cloud.size), conus.contains(*place)
+        ragged = cloud + 0.3 * rng.standard_normal(shape, np.float32)
         overcast = self._overcast[satellite] = float(np.quantile(cloud[counted], _CLEAR_SHARE))
         # Cloud that escaped the mask, mostly at the edge of a gap, reads far too bright.
         bright = ragged > np.quantile(ragged[counted & (cloud < overcast)], 1 - _OUTLIER_SHARE)
         values[bright] = 0.51 + rng.exponential(0.15, bright.sum())
 
-        counts = np.full(lon.shape, _FILL_COUNT, dtype=np.uint8)
         rounded = np.rint(values.clip(0, 1) * _FULL_COUNT)
-        counts[seen] = np.where(cloud < overcast, rounded, _FILL_COUNT)
+        counts = np.where(cloud < overcast, rounded, _FILL_COUNT).astype(np.uint8)
         _write_file(folder / satellite.file_name, satellite, lon, lat, counts)
         return folder / satellite.file_name
 
