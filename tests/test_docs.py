@@ -86,7 +86,7 @@ def test_the_readmes_fill_runs(msss):
 def test_the_readmes_demo_runs(msss, monkeypatch):
     """On one pixel in 1,024, with a coarse grid."""
     run_demo, quick = demo.run_demo, ["models.hyper-g.max_iter=5", "grid.spacing_km=100"]
-    monkeypatch.setattr(demo, "run_demo", lambda out, _: run_demo(out, quick, 32))
+    monkeypatch.setattr(demo, "run_demo", lambda out, _, stride: run_demo(out, quick, 32))
     status, out, _ = msss(*next(command for command in commands_of(README) if command[0] == "demo"))
     assert status == 0
     assert Path(out.rpartition("Open ")[2].strip()).is_file()

@@ -1,5 +1,6 @@
 """A run's figures and its table of scores."""
 
+import gc
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def write_figures(folder: Path, figures: Figures, format: str) -> None:
         if written:
             written()
         written = meanwhile(write)
+        gc.collect()  # a figure is full of cycles, and holds tens of megabytes
     if written:
         written()
 

@@ -143,7 +143,7 @@ class Study:
             del fitted  # frees the posterior before the next fit
 
         field = metadata.at_times(inputs.description, [] if inputs.is_series else [*self.shown])
-        summary = {
+        summary: dict[str, Any] = {
             "msss_version": __version__,
             "title": metadata.heading(field, config.title),
             **{key: field[key] for key in _FIELD},

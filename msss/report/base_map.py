@@ -156,7 +156,10 @@ class BaseMap:
                 if len(points):
                     end = points[np.argmin(points[:, 1 - axis])]
                     reach = 0.01 * (self.bounds[3 - axis] - self.bounds[1 - axis])
-                    if end[1 - axis] < self.bounds[1 - axis] + reach and not self._is_world:
+                    # A label in a corner would run into the next panel's.
+                    share = (end[axis] - self.bounds[axis]) / np.ptp(self.bounds[axis::2])
+                    is_on_edge = end[1 - axis] < self.bounds[1 - axis] + reach
+                    if is_on_edge and 0.04 < share < 0.96 and not self._is_world:
                         ticks[axis][end[axis]] = degrees_text(degrees, axis)
         return _as_path(shapely.GeometryCollection(lines)), ticks
 

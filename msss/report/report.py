@@ -58,8 +58,8 @@ def write_report(
     pages.globals |= {"embedded": embedded, "holdouts": HOLDOUT_NAMES}
     pages.globals |= {"next_figure": itertools.count(1).__next__, "in_time_order": in_time_order}
     units = "" if summary["units"] in (None, "1") else summary["units"]
-    page = pages.get_template(template).render(run=summary, units=units, zones=_zone_rows(zones))
-    path.write_text(page, encoding="utf-8")
+    page = pages.get_template(template).stream(run=summary, units=units, zones=_zone_rows(zones))
+    page.dump(str(path), encoding="utf-8")
 
 
 def text_report(summary: dict[str, Any]) -> str:
@@ -92,10 +92,17 @@ def text_report(summary: dict[str, Any]) -> str:
             coverage = f"{scores['coverage']:.3f}" if "coverage" in scores else ""
             rows.append([name, _root(scores["mse"]), _root(scores["mse_with_noise"]), coverage])
         lines += ["", *_aligned(rows)]
+    snow = []
+    if days := summary.get("snow"):
+        rows = [["snow week, under the clouds", "RMSE", "interval width", "coverage"]]
+        for day in days:
+            scores = day["mse"] ** 0.5, day["width"], day["coverage"]
+            rows.append([day["day"], *(f"{score:.3f}" for score in scores)])
+        snow = ["", *_aligned(rows)]
     effects += [
         f"True {name} effect: {value}" for name, value in summary.get("true_effects", {}).items()
     ]
-    return "\n".join(lines + ["", *effects, *summary["notes"]] * bool(effects))
+    return "\n".join(lines + ["", *effects, *summary["notes"]] * bool(effects) + snow)
 
 
 def _held_out(models: Mapping[str, dict]) -> list[str]:

@@ -117,9 +117,10 @@ class SyntheticScene:
         counted = np.zeros(shape, bool)
         for start in range(0, len(lines), _LINES_AT_ONCE):
             rows = slice(start, start + _LINES_AT_ONCE)
-            lon[rows], lat[rows] = places = np.array(satellite.lonlat(lines[rows, None], pixels))
-            zenith = view_zenith(*places, satellite.lon)
-            place = places[:, seen := zenith <= _LARGEST_ZENITH]
+            lon[rows], lat[rows] = x, y = satellite.lonlat(lines[rows, None], pixels)
+            zenith = view_zenith(x, y, satellite.lon)
+            seen = zenith <= _LARGEST_ZENITH
+            place = x[seen], y[seen]
             noise = rng.normal(0, NOISE_SD, seen.sum())
             values[rows][seen] = self._seen_at(*place, zenith[seen]) + noise
             cloud[rows][seen] = self._cloud(satellite, *place)
