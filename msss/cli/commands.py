@@ -86,16 +86,19 @@ def run(
 @app.command()
 def demo(
     out: Annotated[Path, out_flag("DIR", "The output folder.")] = Path("msss-demo"),
+    full: Annotated[
+        bool, Option("--full", help="Use all 665,000 pixels, as the study did, and not a quarter.")
+    ] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Make a synthetic East + West albedo scene, and run it."""
+    """Run the published albedo study and a week with snow, on synthetic data."""
     from msss.cli.ahead import compiling_ahead
 
     with compiling_ahead():
         with _importing():
             from msss.cli.demo import run_demo
 
-        print(run_demo(out, overrides or ()))
+        print(run_demo(out, overrides or (), stride=1 if full else 2))
 
 
 @app.command()

@@ -17,7 +17,7 @@ from msss.io.inputs import Data
 from msss.io.options import ReadOptions
 from msss.io.pixels import whole
 from msss.io.remote.recent import reusing_files
-from msss.mapping import stored
+from msss.mapping import display, stored
 from msss.mapping.options import READ_SETTINGS, Settings, fit_inputs, open_data
 from msss.mapping.update import open_new, updated
 from msss.model.estimator import MSSS
@@ -351,6 +351,15 @@ class Mapper(Settings, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
+
+    def __repr__(self) -> str:
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self, self._fitted)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
 
 def load(path: FilePath) -> Mapper | MSSS:
