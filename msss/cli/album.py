@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from msss.data.times import spoken
 from msss.geo import Projection
 from msss.geo.raster import Raster
 from msss.io.by_date import DateWork
@@ -44,6 +45,7 @@ class Album:
         self.pictures: dict[str, Pictures] = {}
         #: By model and time, the longitudes and latitudes of the cells that hold an outlier.
         self.outliers: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.empty((2, 0)))
+        self.labels = dict(zip(times, spoken(times), strict=True))
         self.times = spread(times, MAX_SHEET_PANELS)
         most = _THUMBNAIL_PIXELS if is_series else _PICTURE_PIXELS
         self.view = View.of_grid(plane.grid, plane.projection, most)

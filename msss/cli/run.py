@@ -10,7 +10,7 @@ from msss.cli import folder
 from msss.cli.cluster import connected
 from msss.cli.config import Config
 from msss.cli.config_file import load_config
-from msss.cli.study import Study, open_study, zones_of
+from msss.cli.study import Study, open_study, reported, zones_of
 from msss.io.inputs import Inputs
 from msss.io.remote.paths import fingerprint
 from msss.io.remote.recent import reusing_files
@@ -31,6 +31,7 @@ _NOT_SHARED = {
     "chunks",
     "grid",
     "holdout",
+    "interval",
     "zones",
 }
 
@@ -65,8 +66,8 @@ def run_config(config: Config, out: str | os.PathLike | None = None) -> Outcome:
     """Run a config, as one scene or as a series if its inputs hold several times."""
     out = Path(out or f"msss-{config.path and config.path.stem}").expanduser()
     with connected(config.scheduler), folder.locked(out):
-        inputs = open_study(config)
-        names = folder.output_names(config, inputs.is_series)
+        inputs, times = open_study(config)
+        names = folder.output_names(config, reported(config, inputs, times).is_series)
         zones = zones_of(config)
         protected = [*inputs.files, *filter(None, [config.path, zones.file if zones else None])]
         folder.check_folder(out, names, protected)
@@ -74,7 +75,8 @@ def run_config(config: Config, out: str | os.PathLike | None = None) -> Outcome:
         if inputs.is_series:
             cache, seed = _resume(config, inputs, out, protected)
         with folder.output_folder(out, names, protected) as staging:
-            summary = Study(config.model_copy(update={"seed": seed}), inputs, cache).write(staging)
+            study = Study(config.model_copy(update={"seed": seed}), inputs, cache, times)
+            summary = study.write(staging)
         failures = {row["scene"]: row["error"] for row in summary.get("failures", [])}
         if isinstance(cache, PersistentCache) and not failures and config.time is None:
             cache.remove_unused()

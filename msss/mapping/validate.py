@@ -16,12 +16,14 @@ from msss.io.tables.files import write_frame
 from msss.mapping.fill import fill_targets, open_to_fill
 from msss.mapping.mapper import warn_of
 from msss.mapping.options import Limits, Settings, ViewAngle, fit_inputs, seed_of
+from msss.mapping.times import dates_to_fit, require_borrowing, times_to_map
 from msss.model.estimator import MSSS
 from msss.predict import metadata
 from msss.predict.domain import Domain
 from msss.predict.field import by_spoken_time
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
-from msss.predict.outputs import require_table_name
+from msss.predict.outputs import level_column, require_table_name
+from msss.predict.times import DurationLike
 from msss.predict.write import Outcome
 from msss.runtime.atomic import refuse_overwrite
 from msss.runtime.progress import shown
@@ -37,10 +39,12 @@ def validate(
     folds: int | None = None,
     fraction: float | None = None,
     block_km: float | None = None,
+    outage: DurationLike | None = None,
     like: PlacesLike | None = None,
     spacing_km: float | None = None,
     crop: bool = False,
     max_distance_km: float | None = None,
+    interval: float = 0.95,
     region: object = None,
     mask: Ancillary | None = None,
     covariates: Iterable[Ancillary] = (),
@@ -60,9 +64,10 @@ def validate(
     ----------
     data, variable
         As in `msss.fill`.
-    holdout : {"gaps", "blocks", "random", "both"}
+    holdout : {"gaps", "blocks", "random", "both", "last", "sites", "outages"}
         "gaps" are shaped like the data's own: other dates' clouds in a cube, shifted copies in one
-        scene, and folds of places for stations.
+        scene, and folds of places for stations. "last" forecasts the end of the record, "sites"
+        hides whole stations or tracks, and "outages" hides runs of dates.
     folds : int, optional
         How many fits to score. Folds of places or blocks hold out each value once. The default is
         1 but, under "gaps", 10 for small tables of stations and 3 for small grids.
@@ -71,8 +76,12 @@ def validate(
         gaps may hide (0.1 to 0.4).
     block_km : float, optional
         The side of a block. The default is about 1/40 of the data's longer side.
+    outage : str or timedelta, optional
+        The length of an outage. For a record of n times, the default is about sqrt(n) of them.
     like, spacing_km, crop, max_distance_km
         Where `msss.fill` would fill. They bear only on the shares of filled cells.
+    interval : float
+        The level of the interval that is scored.
     region, mask, covariates, view_zenith, transform, bounds, outliers, across_time
         As in `msss.Mapper`.
     random_state, model
@@ -80,16 +89,17 @@ def validate(
     out : path, optional
         Also write the scores, overall and by distance, to this CSV or Parquet file.
     **reading
-        As in `msss.fill`.
+        As in `msss.fill`. With `time`, only those dates are scored.
 
     Returns
     -------
     DataFrame
         A row for each method, "msss" first: ``rmse``, ``mae``, ``crps`` and ``interval_score`` in
-        the data's units, the ``coverage`` of the 95% interval, and ``n``. Its ``attrs`` hold
+        the data's units, the ``coverage`` of the interval, and ``n``. Its ``attrs`` hold
         ``by_distance`` (records with the same columns, for bands of distance from data),
         ``farthest_km`` that was tested, the ``untested_share`` of filled cells that lie farther
-        out, the ``holdout`` in force and the ``seed``.
+        out, the ``holdout`` in force, the ``interval`` and the ``seed``; and for forecasts
+        ``by_lead``, for bands of days ahead.
 
     Examples
     --------
@@ -101,7 +111,7 @@ def validate(
     (['msss', 'nearest value'], 300)
     """
     settings, options = Settings.among(locals()), OutputOptions.among(locals())
-    spec = HoldoutSpec(str(holdout).strip().casefold(), folds, fraction, block_km)
+    spec = HoldoutSpec(str(holdout).strip().casefold(), folds, fraction, block_km, outage)
     outcome = validate_with(data, ReadOptions.of(variable, reading), settings, options, spec)
     warn_of(outcome.failures)
     return outcome.result
@@ -124,7 +134,11 @@ def validate_with(
         grid_files = [like] if isinstance(like, str | os.PathLike) else []
         refuse_overwrite(out, [*inputs.files, *grid_files])
     seed, work, target = seed_of(settings), DateWork(inputs), fill_targets(inputs, options)[0]
-    validation = CrossValidation(spec, seed, work, Domain.of(inputs), target, options.reach_km)
+    times = times_to_map(inputs, read_options, settings, options)
+    if times and not dates_to_fit(inputs, times):
+        raise InputError("Only the data's own times can be scored. Give one of those as time.")
+    require_borrowing(spec.kind, settings)
+    validation = CrossValidation(spec, seed, work, Domain.of(inputs), target, options, times)
     if not validation.folds:
         first = inputs.dates[0]
         first.read().require(2, first.description)
@@ -132,18 +146,22 @@ def validate_with(
             "The hold-out hides no value, so there is nothing to score. Raise its fraction, give "
             "folds or choose another kind."
         )
-    groups, fitted = validation.score(partial(fit_inputs, replace(settings, random_state=seed)))
+    fit = partial(fit_inputs, replace(settings, random_state=seed), only=times)
+    groups, fitted = validation.score(fit)
     record, held = validation.record(groups, groups), validation.describe(groups)
     assert fitted is not None
     if record["scores"] is None:
         raise InputError(next(iter((work.failures | fitted.fit.failures).values())))
     table, by_distance = tables.by_method(record), tables.by_distance(record)
+    by_lead = tables.by_lead(record)
     if out is not None:
-        both = pd.concat([table, pd.DataFrame(by_distance)], ignore_index=True)
+        both = pd.concat([table, pd.DataFrame(by_lead or by_distance)], ignore_index=True)
+        both = both.assign(**level_column(options.interval, len(both)))
         write_frame(out, both, description["synthetic"])
     table = table.set_index("method")
     reach = {key: held[key] for key in ("farthest_km", "untested_share")}
     table.attrs = {"by_distance": by_distance, **reach, "holdout": held, "seed": seed}
+    table.attrs |= {"interval": options.interval} | ({"by_lead": by_lead} if by_lead else {})
     heading = metadata.heading(metadata.at_times(description, inputs.timeline.labels))
     lines = [heading, *tables.in_words(table, description["units"]), *[f"Wrote {out}"] * bool(out)]
     failures = fitted.failures | by_spoken_time(work.failures, inputs.timeline)

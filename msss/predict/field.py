@@ -2,9 +2,12 @@
 
 import glob
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
+
+import numpy as np
 
 from msss.data.counts import FilterCounts
 from msss.data.times import Times, spoken
@@ -21,7 +24,8 @@ from msss.predict.domain import Domain
 from msss.predict.observed_mask import ObservedMask, observed_masks
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
 from msss.predict.surface import Surface
-from msss.predict.target import Target, WantedTimes
+from msss.predict.target import Target
+from msss.predict.times import WantedTimes, wanted_times
 from msss.runtime.atomic import refuse_overwrite
 from msss.runtime.cache import Cache
 from msss.runtime.seeds import as_seed
@@ -56,10 +60,17 @@ class FittedField:
     reading: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, inputs: Inputs, settings: FitSettings, domain: Domain | None, cache: Cache) -> Self:
-        """Fit some inputs. At least one date must succeed."""
+    def of(
+        cls,
+        inputs: Inputs,
+        settings: FitSettings,
+        domain: Domain | None,
+        cache: Cache,
+        only: Collection[str] | None = None,
+    ) -> Self:
+        """Fit every date of some inputs, or `only` some. At least one must succeed."""
         timeline = inputs.timeline
-        fit = fit_field(inputs.dates, settings, cache, timeline)
+        fit = fit_field(inputs.dates, settings, cache, timeline, only)
         failures = by_spoken_time(fit.failures, timeline)
         if not fit.summaries:
             time, reason = next(iter(failures.items()))
@@ -84,6 +95,13 @@ class FittedField:
             return observed_masks(DateWork(self.inputs)) if self.inputs else {}
         except InputError:  # the input has gone since the fit
             return {}
+
+    @property
+    def seconds_with_data(self) -> np.ndarray:
+        """The times of the fitted dates that have any observation."""
+        summaries = self.fit.summaries.items()
+        times = [time for time, summary in summaries if summary["tally"]["count"]]
+        return Times(times or [*self.fit.summaries], self.fit.times.calendar).seconds
 
     def seed_or(self, random_state: RandomState) -> int:
         """Return the seed of some draws: the one that is given, or else the fit's."""
@@ -117,7 +135,8 @@ class FittedField:
             target = Target.covering(extents, area, options.spacing_km)
             target = target.on_common_ground() if anywhere else replace(target, areas={})
         target = replace(target, is_everywhere=is_everywhere(region))
-        target = target.cropped(crop).at(self.fit.times, self.inputs, time)
+        wanted = wanted_times(self.fit.times, time, options.every)
+        target = target.cropped(crop).at(self.fit.times, self.inputs, wanted)
         times = [output_time.time for output_time in target.times]
         self.fit.expect(times)
         if not any(map(self.fit.knows, times)):

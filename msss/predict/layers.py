@@ -38,6 +38,7 @@ class LayerMaker:
     date: Date | None
     scene: int | None
     max_distance_km: float
+    interval: float
     thresholds: Mapping[str, float]
     has_draws: bool
     replaces_outliers: bool
@@ -54,7 +55,7 @@ class LayerMaker:
     ) -> Self:
         """Return the maker of a time, which reads its observations only if a layer needs them."""
         date = time.date if {"filled", "distance_to_data"} & {*names} else None
-        asked = options.reach_km, options.thresholds, bool(options.draws)
+        asked = options.reach_km, options.interval, options.thresholds, bool(options.draws)
         return cls(fit, cells, names, date, time.scene, *asked, replaces_outliers)
 
     def record(self, tile: Tile) -> Record:
@@ -110,7 +111,7 @@ class LayerMaker:
                 layers["distance_to_data"][np.isfinite(observed) & ~wanted] = 0.0
         if self.fit and wanted.any():
             new = self.fit.predictive(at)
-            results = new.mean, new.sd, *new.interval(0.95), new.sd_field
+            results = new.mean, new.sd, *new.interval(self.interval), new.sd_field
             for name, values in zip(MEANINGS, results, strict=True):
                 put(name, values)
             for name, values in probabilities(new, self.thresholds).items():

@@ -11,13 +11,14 @@ from msss.data.times import spoken
 MEANINGS = {
     "mean": "predictive mean",
     "sd": "standard deviation of a new observation",
-    "lower": "lower end of the 95% interval for a new observation",
-    "upper": "upper end of the 95% interval for a new observation",
+    "lower": "lower end of the {level} interval for a new observation",
+    "upper": "upper end of the {level} interval for a new observation",
     "sd_field": "standard deviation of the field, without noise",
 }
 _OTHERS: dict[str, dict[str, Any]] = {
     "depth": {"long_name": "levels that the tree uses (1: roots only)", "units": "1"},
     "distance_to_data": {"long_name": "distance to the nearest value fitted", "units": "km"},
+    "time_to_data": {"long_name": "time to this place's nearest observation", "units": "days"},
     "outlier": {
         "long_name": "whether an observation was set aside as an outlier",
         "flag_values": np.array([0, 1], "i1"),
@@ -26,6 +27,18 @@ _OTHERS: dict[str, dict[str, Any]] = {
 }
 _OF_FIELD = ("long_name", "standard_name", "units")
 _ORIGIN = ("variable", "time", "level", "synthetic", "sources", "quality", "region", "where")
+#: The level of ``lower`` and ``upper`` in a result that does not state one.
+USUAL_LEVEL = 0.95
+
+
+def percent(level: float) -> str:
+    """Return the level of an interval as it is written."""
+    return f"{100 * level:.6g}%"
+
+
+def level_in_words(level: float) -> str:
+    """Return the end of a sentence on a result, if its intervals have an unusual level."""
+    return f", with {percent(level)} intervals" * (level != USUAL_LEVEL)
 
 
 def variables(
@@ -34,8 +47,10 @@ def variables(
     """Return the attributes of each named variable."""
     name = field.get("long_name") or field["variable"]
     units = {"units": field["units"]} if field.get("units") else {}
+    level = percent(field["interval"])
     known: dict[str, Any] = {
-        key: {"long_name": f"{name}: {text}"} | units for key, text in MEANINGS.items()
+        key: {"long_name": f"{name}: {text.format(level=level)}"} | units
+        for key, text in MEANINGS.items()
     }
     known["draws"] = {"long_name": f"{name}: joint draws of new observations"} | units
     for key, value in thresholds.items():
@@ -57,7 +72,8 @@ def at_times(field: Mapping[str, Any], times: Sequence[str]) -> dict[str, Any]:
 
 def provenance(field: Mapping[str, Any], title: str | None = None) -> dict[str, Any]:
     """Return the global attributes of an output."""
-    return {"title": heading(field, title)} | {key: field[key] for key in _ORIGIN if key in field}
+    stated = {key: field[key] for key in (*_ORIGIN, "interval") if key in field}
+    return {"title": heading(field, title)} | stated
 
 
 def heading(field: Mapping[str, Any], title: str | None = None) -> str:

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from msss.data.times import Times
 from msss.errors import InputError
 from msss.io.options import Options
 from msss.model.predictive import Predictive
+from msss.predict.times import Duration, DurationLike
 
 MAX_DRAWS = 10_000
 
@@ -33,6 +35,9 @@ class OutputOptions(Options):
     spacing_km: float | None = None
     crop: bool = False
     max_distance_km: float | None = None
+    every: DurationLike | None = None
+    max_gap: DurationLike | None = None
+    interval: float = 0.95
     below: float | None = None
     above: float | None = None
     draws: int | None = None
@@ -48,6 +53,20 @@ class OutputOptions(Options):
             raise InputError(f"draws is {count!r}. Give a whole number up to {MAX_DRAWS:,}.")
         if not self.reach_km >= 0:
             raise InputError(f"max_distance_km is {self.max_distance_km}. Give 0 or more.")
+        if not (_is_a(Real, self.interval) and 0 < self.interval < 1):
+            raise InputError(
+                f"interval is {self.interval!r}. Give a level between 0 and 1, as in 0.9 for 90%."
+            )
+        if self.every is not None:
+            Duration.parse("every", self.every, least_seconds=1)
+        if self.max_gap is not None:
+            Duration.parse("max_gap", self.max_gap)
+
+    def reach_seconds(self, timeline: Times) -> float:
+        """Return how far from a time with data a time is mapped."""
+        if self.max_gap is None:
+            return math.inf
+        return Duration.parse("max_gap", self.max_gap).on(timeline)
 
     @property
     def reach_km(self) -> float:

@@ -62,7 +62,8 @@ class Output:
             numbers = {name: column.values() for name, column in places.catalog.variables.items()}
             origin = _with_columns(places.catalog.table.cells, numbers).reset_index(drop=True)
         rows, added = self._by_row()
-        frame = origin.iloc[rows].rename(columns={name: f"input_{name}" for name in added})
+        frame = _with_places(origin, places.catalog.table).iloc[rows]
+        frame = frame.rename(columns={name: f"input_{name}" for name in added})
         frame = frame if len(rows) == len(origin) else frame.reset_index(drop=True)
         frame = _with_columns(frame, added)
         frame.attrs = origin.attrs | self.table_attrs
@@ -106,7 +107,7 @@ def open_output(
         require_table_name(out)
     is_large = target.size + target.size * draws // _DRAWS_A_CELL > MAX_CELLS_IN_MEMORY
     is_lazy = isinstance(target.origin, xr.Dataset) and bool(target.origin.chunks)
-    field = metadata.at_times(description, timeline.labels)
+    field = metadata.at_times(description, timeline.labels) | {"interval": options.interval}
     in_memory = [name for name in names if name != "draws" and out is None]
     in_float64 = [*exact, *in_memory, *["draws"] * target.is_table]
     with write_grid(
@@ -136,14 +137,47 @@ def require_table_name(out: FilePath) -> None:
         raise InputError(f"Cannot write {out}. End a table's name in .csv, .tsv or .parquet.")
 
 
-def write_tables(out: FilePath, outputs: Sequence[Output], synthetic: int | None) -> None:
-    """Write the rows of some tables, one after another, with their results beside them."""
+def joined_frames(frames: Sequence[pd.DataFrame], outputs: Sequence[Output]) -> pd.DataFrame:
+    """Return the results of some tables as one."""
+    frame = (pd.concat(frames) if len(frames) > 1 else frames[0]).iloc[_row_order(outputs)]
+    holds_data = any(frame.index.names) or isinstance(
+        frame.index, pd.DatetimeIndex | pd.PeriodIndex
+    )
+    return frame if holds_data or len(frames) == 1 else frame.reset_index(drop=True)
+
+
+def level_column(level: float, rows: int) -> dict[str, np.ndarray]:
+    """Return the column ``interval`` of a table, which has no other place for an unusual level."""
+    return {} if level == metadata.USUAL_LEVEL else {"interval": np.full(rows, level)}
+
+
+def write_tables(
+    out: FilePath, outputs: Sequence[Output], synthetic: int | None, level: float
+) -> None:
+    """Write the rows of some tables as one, with their results beside them."""
     tables, added = zip(*(output.table() for output in outputs), strict=True)
     if len({table.decimal_mark for table in tables}) > 1:
         raise InputError(f"Cannot write {out}: the tables differ in their decimal mark.")
-    cells = pd.concat([table.cells for table in tables], ignore_index=True)
-    columns = {name: np.concatenate([part[name] for part in added]) for name in added[0]}
-    write_table(out, replace(tables[0], cells=cells), columns, synthetic)
+    order = _row_order(outputs)
+    cells = pd.concat([table.cells for table in tables]).iloc[order].reset_index(drop=True)
+    columns = {name: np.concatenate([part[name] for part in added])[order] for name in added[0]}
+    write_table(
+        out, replace(tables[0], cells=cells), columns | level_column(level, len(cells)), synthetic
+    )
+
+
+def _row_order(outputs: Sequence[Output]) -> np.ndarray | slice:
+    """Return the rows of a result, among those of its tables one after another."""
+    if not (parts := [item.target.ranks for item in outputs if item.target.ranks is not None]):
+        return slice(None)
+    order = np.argsort(ranks := np.concatenate(parts))
+    return order[ranks[order] >= 0]
+
+
+def _with_places(frame: pd.DataFrame, table: Table) -> pd.DataFrame:
+    """Fill in the coordinates of the rows that were placed by their station."""
+    blank = [name for name in table.coordinates if name in frame.columns and frame[name].hasnans]
+    return frame.assign(**{name: table.cells[name].array for name in blank})
 
 
 def _with_columns(frame: pd.DataFrame, columns: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -157,7 +191,8 @@ def _with_columns(frame: pd.DataFrame, columns: dict[str, np.ndarray]) -> pd.Dat
 
 def _table_attrs(field: Mapping[str, Any], target: Target) -> dict[str, Any]:
     """Return what the columns of a DataFrame cannot say for themselves."""
-    attrs = {key: field.get(key) for key in ("variable", "long_name", "units", "synthetic")}
+    keys = "variable", "long_name", "units", "synthetic", "interval"
+    attrs = {key: field.get(key) for key in keys}
     places = target.locator.grid.places
     return attrs | ({"crs": places.crs.srs} if places and not is_lonlat(places.crs) else {})
 
@@ -176,6 +211,9 @@ def _in_form_of(result: xr.Dataset, target: Target, steps: Mapping[str, int]) ->
             picks[places.time_dim] = [steps.get(time, 0) for time in target.timeline.labels]
         template = origin[places.variable.name].isel(picks)
         coords, dims = dict(template.coords.variables), template.dims
+        if places.time_dim and not steps.keys() >= {*target.timeline.labels}:
+            coords = {key: item for key, item in coords.items() if places.time_dim not in item.dims}
+            coords[places.time_dim] = xr.Variable(places.time_dim, target.timeline.values())
         if "time" in result.dims and places.time_dim:
             result = result.drop_vars("time", errors="ignore").rename_dims(
                 {"time": places.time_dim} if places.time_dim != "time" else {}

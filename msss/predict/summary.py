@@ -10,6 +10,7 @@ from msss.data.times import spoken
 from msss.io.observations import count_attributes
 from msss.predict import metadata
 from msss.predict.field import FittedField
+from msss.predict.times import in_words
 from msss.predict.write import OpenResult
 
 #: The main figures of each date's fit.
@@ -55,17 +56,22 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
     """Return the lines that `msss fill` prints."""
     places, read, times = result.counts, fitted.counts, fitted.fit.times.labels
     first, last = spoken([times[0], times[-1]])
-    share = f"{len(fitted.fit.summaries):,} of {len(times):,}"
+    share = f"{len(fitted.seconds_with_data):,} of {len(times):,}"
     dates = f" on {share} dates, {first} to {last}" * (len(times) > 1)
+    if fitted.fit.borrows and len(fitted.fit.summaries) + len(fitted.fit.failures) < len(times):
+        dates += ", borrowing from the others"
+    level = metadata.level_in_words(result.options.interval)
+    notes, reach = _empty_times_in_words(fitted, result)
     lines = [
-        metadata.heading(metadata.at_times(fitted.description, times)),
+        metadata.heading(metadata.at_times(fitted.description, [*result.gaps])),
         f"Fitted {read.count:,} values{dates} (removed: {read.removed_in_words()}; "
         f"quality: {fitted.description['quality']}; seed {fitted.seed}).",
         *read.codes_in_words(),
         *_decisions_for_fill(fitted),
-        f"Filled {places['filled']:,} places, up to {result.farthest_km:,.1f} km from data"
+        f"Filled {places['filled']:,} places, up to {reach}{level}"
         + (f", and kept {places['observed']:,} observed values." if places["observed"] else "."),
         *(f"Left {places[key]:,} places {why}." for key, why in _LEFT_EMPTY.items() if places[key]),
+        *notes,
     ]
     if fitted.domain.surface:
         lines.append(fitted.domain.surface.in_words())
@@ -85,6 +91,27 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
             low, mid, high = np.quantile([effect["mean"] for effect in effects], [0, 0.5, 1])
             lines.append(f"Effect of {name}: {mid:.3g} (by date: {low:.3g} to {high:.3g}).")
     return lines + fitted.fit.settings.design.notes
+
+
+def _empty_times_in_words(fitted: FittedField, result: OpenResult) -> tuple[list[str], str]:
+    """Return lines on the times without any observation, and how far from data the filling went."""
+    fit, reach = fitted.fit, f"{result.farthest_km:,.1f} km from data"
+    failed = fit.failures.keys() | result.failures.keys()
+    empty = {time: gap for time, gap in result.gaps.items() if gap > 0 and time not in failed}
+    if not empty:
+        return [], reach
+    limit = result.options.reach_seconds(fit.times)
+    late = sum(gap > limit for gap in empty.values())
+    mapped = [gap for time, gap in empty.items() if gap <= limit and fit.knows(time)]
+    line = f"{len(empty):,} of {len(result.gaps):,} times have no observation."
+    if mapped:
+        away = f"{in_words(max(mapped), fit.times.is_dated)} from a time with data"
+        reach = f"{reach} and {away}" if result.farthest_km else away
+        line += f" {len(mapped):,} are filled from other times alone: see `time_to_data`"
+        line += ", and --max-gap for a limit." if limit == np.inf else "."
+    line += f" {late:,} lie beyond --max-gap, and are left empty." * bool(late)
+    unknown = len(empty) - len(mapped) - late
+    return [line + f" {unknown:,} have no fit, and are left empty." * bool(unknown)], reach
 
 
 def _decisions_for_fill(fitted: FittedField) -> list[str]:

@@ -13,7 +13,7 @@ import pandas as pd
 import shapely
 import xarray as xr
 
-from msss.data.times import TimeLike, Times
+from msss.data.times import Times
 from msss.errors import InputError
 from msss.geo import Projection, Region, fitting_projection
 from msss.geo.extent import Extent, common_plane
@@ -35,9 +35,6 @@ from msss.predict.options import PlacesLike
 
 # The default spacing follows the data's, within these numbers of cells along the longer side.
 _FEWEST_CELLS, _MOST_CELLS = 200, 1200
-
-#: The times to predict, as a user gives them.
-WantedTimes = TimeLike | Sequence[TimeLike]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +88,8 @@ class Target:
         In that projection: all that is mapped at each time, and under "" at any other.
     times : sequence of OutputTime
         In order. `at` sets them, and the `timeline`, which has their calendar and bounds.
+    ranks : ndarray or None
+        If a table's rows are chosen or reordered: each one's position in the result, or -1.
     is_everywhere : bool
         Whether a sea product is wanted over land too, and a land product over the sea.
     """
@@ -106,6 +105,7 @@ class Target:
     times: Sequence[OutputTime] = ()
     timeline: Times = field(default_factory=lambda: Times([]))
     is_everywhere: bool = False
+    ranks: np.ndarray | None = None
     _layers: dict[str, Layer | None] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -127,6 +127,20 @@ class Target:
         if pd.DataFrame(places).dropna().duplicated().any():  # replicates have no one value
             return None
         return cls(Locator(lattice, inputs.region), is_input=True)
+
+    @classmethod
+    def of_points(cls, inputs: Inputs, spacing_km: float | None) -> "Target":
+        """Return the grid whose cells some points are, or a new one with all its cells wanted."""
+        if spacing_km is None and (lattice := cls.of_input_grid(inputs)):
+            return lattice
+        extents = {}
+        for date in inputs.dates:
+            with suppress(*[InputError] * inputs.is_series):  # the fit reports a bad date
+                (obs := date.read()).require(2, date.description)
+                extents[date.time] = obs.data_extent.extent
+        if not extents:
+            inputs.dates[0].read().require(2, inputs.description)
+        return replace(cls.covering(extents, inputs.region, spacing_km), areas={})
 
     @classmethod
     def like(
@@ -189,6 +203,11 @@ class Target:
         return bool(self.places and self.places.catalog.is_table)
 
     @property
+    def is_own_rows(self) -> bool:
+        """Whether the places are the rows of an input, each of which has just one time."""
+        return bool(self.places and self.is_input and self.is_points and not self.places.time_dim)
+
+    @property
     def window(self) -> Tile:
         """The part of the locator's grid that the result holds."""
         return self.locator.tight_window if self.is_cropped else whole(self.locator.grid)
@@ -224,10 +243,10 @@ class Target:
         return replace(self, is_cropped=wanted)
 
     def at(
-        self, timeline: Times, inputs: Inputs | None = None, time: WantedTimes | None = None
+        self, timeline: Times, inputs: Inputs | None = None, wanted: Sequence[str] | None = None
     ) -> "Target":
-        """Return the target at some `time`, or else at its rows' times, or else at the fit's."""
-        times = self._output_times(timeline, inputs.dates if inputs else [], time)
+        """Return the target at the `wanted` times, or else its rows', or else the fit's."""
+        times = self._output_times(timeline, inputs.dates if inputs else [], wanted)
         distinct = [*dict.fromkeys(item.time for item in times)]
         timeline = Times(distinct, timeline.calendar, bounds=timeline.bounds)
         return replace(self, times=times, timeline=timeline)
@@ -267,10 +286,11 @@ class Target:
         return Cells(self.locator, area, domain.satellites, mask or (), covariates, surface)
 
     def _output_times(
-        self, timeline: Times, observed: Sequence[Date], wanted: WantedTimes | None
+        self, timeline: Times, observed: Sequence[Date], wanted: Sequence[str] | None
     ) -> list[OutputTime]:
         dates, places = {date.time: date for date in observed}, self.places
-        if places and self.is_input and self.is_points and places.time_dim is None:
+        if self.is_own_rows:
+            dates = {time: dates[time] for time in wanted or dates if time in dates}
             return [
                 OutputTime(time, None, scene.rows, date, number)
                 for time, date in dates.items()
@@ -289,7 +309,7 @@ class Target:
             for time, rows in zip(by_row[0].labels, by_row[1], strict=True):
                 parts.setdefault(timeline.snap(time), []).append(rows)
             return [output_time(time, None, np.sort(np.concatenate(parts[time]))) for time in parts]
-        times = timeline.labels if wanted is None else timeline.resolve(wanted)
+        times = wanted or timeline.labels
         return [output_time(time, i if len(times) > 1 else None) for i, time in enumerate(times)]
 
     def _samplers(self, domain: Domain, item: Covariate, at: OutputTime) -> list[Sampler]:

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from msss.errors import InputError
-from msss.io.by_date import WORTH_KEEPING
+from msss.io.by_date import WORTH_KEEPING, DateWork
 from msss.io.inputs import Inputs
 from msss.io.pixels import signature, tile_size
 from msss.io.remote.recent import in_use
@@ -20,10 +20,12 @@ from msss.predict import metadata
 from msss.predict.domain import NOWHERE, Cells
 from msss.predict.draws import Draws
 from msss.predict.field import FittedField
+from msss.predict.history import History
 from msss.predict.layers import LayerMaker, Layers
 from msss.predict.options import OutputOptions
-from msss.predict.outputs import Output, open_output, write_tables
+from msss.predict.outputs import Output, joined_frames, open_output, write_tables
 from msss.predict.target import Block, OutputTime, Target
+from msss.predict.times import seconds_to_nearest
 from msss.runtime.cache import Cache, digest
 from msss.runtime.parallel import reason
 from msss.runtime.progress import shown
@@ -57,6 +59,8 @@ class OpenResult:
         range), and left empty as too ``far`` or for an ``unknown`` covariate.
     farthest_km : float
         From data, of any place that was filled.
+    gaps : dict
+        For each time, the seconds to the nearest time with data.
     failures : dict
         Why some times of a series could not be mapped.
     """
@@ -66,6 +70,7 @@ class OpenResult:
     options: OutputOptions
     counts: Counter[str] = field(default_factory=Counter)
     farthest_km: float = 0.0
+    gaps: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
     def write(
@@ -73,9 +78,21 @@ class OpenResult:
     ) -> None:
         """Predict every block into the outputs and any other `sinks`, and then add the draws."""
         draws = Draws(fitted, self.outputs, self.options)
+        cache, history = cache or Cache(), None
+        if "time_to_data" in self.names and fitted.inputs:
+            history = History(DateWork(fitted.inputs, cache), self.outputs[0].target.locator)
+        known = history.seconds if history else fitted.seconds_with_data
         for output in self.outputs:
-            every_sink: list[Sink] = [output, draws, *sinks]
-            for block, layers in self._predicted(fitted, output.target, cache or Cache()):
+            target, every_sink = output.target, list[Sink]([output, draws, *sinks])
+            seconds = dict(zip(target.timeline.labels, target.timeline.seconds, strict=True))
+            gaps = seconds_to_nearest(known, target.timeline.seconds)
+            self.gaps.update(zip(seconds, gaps.tolist(), strict=True))
+            for block, layers in self._predicted(fitted, target, cache):
+                if history:
+                    days = history.days_to_data(
+                        target.locator, block.tile, seconds[block.time.time]
+                    )
+                    layers = layers | {"time_to_data": days}
                 for sink in every_sink:
                     sink.add(block, layers)
         draws.write()
@@ -90,7 +107,8 @@ class OpenResult:
         if self.options.out is not None:
             return None
         first, *others = (output.in_memory(steps or {}) for output in self.outputs)
-        return pd.concat([first, *others], ignore_index=True) if others else first
+        is_table = isinstance(first, pd.DataFrame)
+        return joined_frames([first, *others], self.outputs) if is_table else first
 
     def _predicted(
         self, fitted: FittedField, target: Target, cache: Cache
@@ -98,15 +116,21 @@ class OpenResult:
         """Yield each block with its layers, which tasks work out unless they are in the cache."""
         by_time = target.blocks(fitted.domain)
         grid = signature(target.locator.grid) if cache.is_persistent else ""
+        reach = self.options.reach_seconds(fitted.fit.times)
+        near = [time for time in target.timeline.labels if self.gaps[time] <= reach]
+        fitted.fit.expect(near)
         keys = {
-            block: self._cache_key(fitted, block, grid, cache) if cache.is_persistent else None
+            block: self._cache_key(fitted, block, grid, cache)
+            if cache.is_persistent and self.gaps[block.time.time] <= reach
+            else None
             for blocks in by_time.values()
             for block in blocks
         }
 
         @lru_cache(1)
         def maker(time: OutputTime) -> LayerMaker:
-            fit, (first, *others) = fitted.fit.at(time.time), by_time[time]
+            fit = fitted.fit.at(time.time) if self.gaps[time.time] <= reach else None
+            first, *others = by_time[time]
             cells = first.cells if fit else Cells(target.locator)
             replaces_outliers = fitted.fit.settings.model.outliers == "replace"
             made = LayerMaker.of(fit, cells, time, self.names, self.options, replaces_outliers)
@@ -146,6 +170,7 @@ class OpenResult:
         limits = [
             [*domain.satellites],
             domain.mask_key,
+            self.options.interval,
             surface and digest(surface.strays.tolist()),
         ]
         return cache.name("layers", summary["key"], [*self.names], places, limits)
@@ -174,7 +199,7 @@ def open_result(
         ]
         yield OpenResult(outputs, names, options)
     if options.out is not None and is_table_output(options.out):
-        write_tables(options.out, outputs, description.get("synthetic"))
+        write_tables(options.out, outputs, description.get("synthetic"), options.interval)
 
 
 @shown()
@@ -183,6 +208,7 @@ def predict(fitted: FittedField, target: Target, options: OutputOptions) -> Outc
     if options.out is not None:
         region = target.locator.region
         fitted.refuse_overwrite(options.out, target.origin, region and region.file)
+    too_late = ", farther than max_gap from a time with data" * (options.max_gap is not None)
     with (
         in_use([target.origin]),
         open_result([target], fitted.description, [*metadata.MEANINGS], options) as result,
@@ -190,15 +216,16 @@ def predict(fitted: FittedField, target: Target, options: OutputOptions) -> Outc
         result.write(fitted)
         if not (predicted := result.counts["predicted"]):
             raise InputError(
-                f"No place in {target.label or 'the grid'} can be predicted: each is {NOWHERE} or "
-                "short of a covariate. Check the region and the columns."
+                f"No place in {target.label or 'the grid'} can be predicted: each is {NOWHERE}"
+                f"{too_late} or short of a covariate. Check the region and the columns."
             )
     times = target.timeline.labels
     title = metadata.heading(metadata.at_times(fitted.description, times))
     places = f"places and times ({len(times):,} times)" if len(times) > 1 else "places"
-    lines = [f"Predicted {title} at {predicted:,} of {target.size:,} {places}."]
+    level = metadata.level_in_words(options.interval)
+    lines = [f"Predicted {title} at {predicted:,} of {target.size:,} {places}{level}."]
     if predicted < target.size:
         undated = ", at a time without a fit" * (len(fitted.fit.times.labels) > 1)
-        lines.append(f"The others are {NOWHERE}{undated} or short of a covariate.")
+        lines.append(f"The others are {NOWHERE}{undated}{too_late} or short of a covariate.")
     lines += [note for note in fitted.fit.settings.design.notes if note.startswith("Maps show")]
     return Outcome(result.in_memory(), "\n".join([*lines, f"Wrote {options.out}"]))

@@ -1,6 +1,6 @@
 """The field's mean over each of some zones, with an interval from joint draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,8 @@ from scipy import sparse, special
 
 from msss.errors import InputError
 from msss.geo import Region
-from msss.geo.raster import EVEN_STEPS
 from msss.geo.zones import Zones
-from msss.io.pixels import Locator, Tile, split
+from msss.io.pixels import Locator, Tile, split, tile_size
 from msss.io.remote.recent import in_use
 from msss.io.tables.files import write_frame
 from msss.predict import metadata
@@ -20,15 +19,14 @@ from msss.predict.draws import batches
 from msss.predict.field import FittedField
 from msss.predict.observed_mask import SEEN
 from msss.predict.options import OutputOptions
-from msss.predict.outputs import require_table_name, time_column
+from msss.predict.outputs import level_column, require_table_name, time_column
 from msss.predict.target import Block, Target
+from msss.predict.times import seconds_to_nearest
 from msss.predict.write import Outcome
 from msss.predict.zone_weights import zone_weights
 from msss.runtime import progress
 
 DRAWS = 200
-# Of a tile with more cells, about so many are drawn at, and no fewer than this in a zone.
-_DRAWN_CELLS, _LEAST_IN_A_ZONE = 40_000, 500
 _ROWS_SHOWN = 300
 
 
@@ -38,6 +36,7 @@ class _ZoneSums:
     def __init__(self, fitted: FittedField, time: str, n_zones: int) -> None:
         self._fitted, self._time = fitted, time
         self.area, self.mean, self.observed = np.zeros((3, n_zones))
+        self.bounds = -np.inf, np.inf
         self._weights: list[sparse.csc_array] = []
         self._places: list[PlaceColumns] = []
 
@@ -51,23 +50,22 @@ class _ZoneSums:
             return
         weights = weights[:, np.flatnonzero(wanted)]
         self.area += weights.sum(axis=1)
-        self.mean += weights @ fit.predictive(at).mean
+        new = fit.predictive(at)
+        self.mean, self.bounds = self.mean + weights @ new.mean, (new.scale.low, new.scale.high)
         if mask := self._fitted.observed_masks.get(self._time):
             self.observed += weights @ mask.marks(mask.states() == SEEN, at["lon"], at["lat"])
         else:
             self.observed += np.nan
-        if weights.shape[1] > _DRAWN_CELLS:
-            weights = _thinned(weights, np.argwhere(wanted))
-        drawn = np.flatnonzero(np.diff(weights.indptr))
-        self._weights.append(weights[:, drawn])
-        self._places.append({name: column[drawn] for name, column in at.items()})
+        self._weights.append(weights)
+        self._places.append(at)
 
-    def draws(self, rng: np.random.Generator) -> np.ndarray:
-        """Return the integrals of joint draws, a column each."""
+    def draws(self, rng: np.random.Generator, cells: int) -> np.ndarray:
+        """Return the integrals of joint draws, a column each, on a grid of so many `cells`."""
         if not self._places:
             return np.zeros((len(self.area), DRAWS))
         weights, request = sparse.hstack(self._weights), (self._time, joined(self._places))
-        sizes = map(len, batches(DRAWS, weights.shape[1]))
+        # The batches go by the grid, so that a zone gets the same draws among any others.
+        sizes = map(len, batches(DRAWS, cells))
         fields = (next(self._fitted.fit.draws([request], size, rng)) for size in sizes)
         return np.hstack([weights @ field for field in fields])
 
@@ -86,21 +84,26 @@ def zonal(fitted: FittedField, zones: Zones, target: Target, options: OutputOpti
     tiles, weights = zip(*require_overlap(zones, target), strict=True)
     by_time, frames = target.blocks(fitted.domain, tiles), []
     is_normal = not fitted.fit.settings.transform
+    gaps = seconds_to_nearest(fitted.seconds_with_data, target.timeline.seconds)
+    reach = options.reach_seconds(fitted.fit.times)
     with in_use([target.origin]):
-        for number, time in enumerate(progress.track(target.times, "Averaging")):
+        for time, gap in zip(progress.track(target.times, "Averaging"), gaps, strict=True):
             sums = _ZoneSums(fitted, time.time, len(sizes))
             with progress.silent() if len(by_time) > 1 else progress.under("Averaging"):
                 for block, in_zones in zip(by_time[time], weights, strict=True):
-                    sums.add(block, in_zones)
-                draws = sums.draws(np.random.default_rng([seed, number]))
-            frame = _summary(sums, draws, sizes, is_normal, options.thresholds)
+                    if gap <= reach:
+                        sums.add(block, in_zones)
+                rng = np.random.default_rng([seed, *time.time.encode()])
+                draws = sums.draws(rng, tile_size(target.locator.window))
+            frame = _summary(sums, draws, sizes, is_normal, options)
             frames.append(frame.assign(zone=[*zones.areas]))
     table = _in_order(frames, zones, target)
     if table["mean"].isna().all():
         raise _nowhere(zones)
     title = metadata.heading(metadata.at_times(fitted.description, target.timeline.labels))
     times = f" at {len(by_time):,} times" * (len(by_time) > 1)
-    lines = [f"Averaged {title} over {table.zone.nunique():,} zones{times}, with 95% intervals."]
+    count, level = table.zone.nunique(), metadata.percent(options.interval)
+    lines = [f"Averaged {title} over {count:,} zones{times}, with {level} intervals."]
     lines += [note for note in fitted.fit.settings.design.notes if note.startswith("Maps show")]
     if out is None:
         lines.append(
@@ -136,42 +139,32 @@ def _tiles(locator: Locator, zones: Zones) -> list[Tile]:
     return split(window) if all(side.start < side.stop for side in window) else []
 
 
-def _thinned(weights: sparse.csc_array, cells: np.ndarray) -> sparse.csc_array:
-    """Move each zone's weight onto an even sample of its cells, for which a draw varies no less."""
-    areas = weights.sum(axis=1)
-    each = max(_DRAWN_CELLS / np.count_nonzero(areas), _LEAST_IN_A_ZONE)
-    shares = sparse.diags_array(each / np.where(areas > 0, areas, 1)) @ weights
-    chance = np.minimum(shares.max(axis=0).toarray().ravel(), 1)
-    kept = weights @ sparse.diags_array((cells @ EVEN_STEPS % 1 < chance) / chance)
-    kept.eliminate_zeros()
-    return (sparse.diags_array(areas / np.maximum(kept.sum(axis=1), 1e-200)) @ kept).tocsc()
-
-
 def _summary(
     sums: _ZoneSums,
     draws: np.ndarray,
     sizes: np.ndarray,
     is_normal: bool,
-    thresholds: Mapping[str, float],
+    options: OutputOptions,
 ) -> pd.DataFrame:
     area = np.where(sums.area > 0, sums.area, np.nan)
     # The draws give the spread. Their centre is known exactly.
     mean, draws = sums.mean / area, draws / area[:, None]
     draws += (mean - draws.mean(axis=1))[:, None]
-    sd = draws.std(axis=1, ddof=1)
+    sd, tail = draws.std(axis=1, ddof=1), (1 - options.interval) / 2
     if not is_normal:
-        lower, upper = np.quantile(draws, [0.025, 0.975], axis=1, method="weibull")
+        lower, upper = np.quantile(draws, [tail, 1 - tail], axis=1, method="weibull")
     else:  # the mean is normal, and its sd is far steadier than the draws' tails
-        margin = special.stdtrit(DRAWS - 1, 0.975) * sd
-        lower = np.maximum(mean - margin, draws.min(axis=1))
-        upper = np.minimum(mean + margin, draws.max(axis=1))
+        margin = special.stdtrit(DRAWS - 1, 1 - tail) * sd
+        lower, upper = np.clip([mean - margin, mean + margin], *sums.bounds)
     columns = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
-    for name, threshold in thresholds.items():
+    for name, threshold in options.thresholds.items():
         passes = draws < threshold if name.endswith("below") else draws > threshold
         columns[name] = np.where(np.isnan(mean), np.nan, passes.mean(axis=1))
     covered = np.minimum(sums.area / sizes, 1).round(2)
     return pd.DataFrame(
-        columns | {"observed_share": sums.observed / area, "covered_share": covered}
+        columns
+        | level_column(options.interval, len(mean))
+        | {"observed_share": sums.observed / area, "covered_share": covered}
     )
 
 

@@ -12,18 +12,17 @@ from msss.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from msss.geo.zones import Zones
 from msss.io.pixels import Locator, Tile, crop
 
-# Cells are subdivided until a zone holds its share of this many points, within these limits.
-_POINTS, _LEAST_EACH, _MOST_EACH = 2_000_000, 500, 20_000
+# Cells are subdivided until a zone holds so many points, and until at most so many are tested.
+_POINTS_IN_A_ZONE, _POINTS = 5000, 2_000_000
 _FINEST = 32
 
 
 def zone_weights(zones: Zones, sizes: np.ndarray, locator: Locator, tile: Tile) -> sparse.csc_array:
     """Return the square km of each zone, of known `sizes`, in each of a tile's flattened cells."""
     mesh = _Mesh(locator, tile)
-    wanted = np.clip(_POINTS / len(sizes), _LEAST_EACH, _MOST_EACH)
     rows, columns, areas = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)]
     for number, area in enumerate(zones.areas.values() if len(mesh.cells) else ()):
-        steps = math.ceil(math.sqrt(wanted * mesh.usual_area / sizes[number]))
+        steps = math.ceil(math.sqrt(_POINTS_IN_A_ZONE * mesh.usual_area / sizes[number]))
         found = [mesh.overlaps(part, min(steps, _FINEST)) for part in shapely.get_parts(area)]
         cells, shares = map(np.concatenate, zip(*found, strict=True))
         if not len(cells) and sizes[number] < mesh.usual_area:  # it fell between the points

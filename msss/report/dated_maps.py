@@ -51,7 +51,7 @@ def draw_dates(
     """Return the figure of some of a field's `dates`, on scales that they share."""
     observed = [row.observed for row in rows if row.observed is not None]
     values = ColourScale.spanning(value_label(field), observed, [row.mean for row in rows])
-    widths = ColourScale.widths(field["units"], [row.width for row in rows])
+    widths = ColourScale.widths(field["units"], field["interval"], [row.width for row in rows])
     panels = []
     for row in rows:
         shown = [Panel("Mean", row.mean, values), Panel("Interval width", row.width, widths)]

@@ -7,11 +7,19 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from msss.predict.metadata import percent
 from msss.report.panels import with_units
 from msss.report.style import COLOURS, MARKERS, Look, figure, letter
 from msss.runtime.text import shortened
 
-HOLDOUT_NAMES = {"gaps": "Gaps like the data's own", "random": "Random places", "blocks": "Blocks"}
+HOLDOUT_NAMES = {
+    "gaps": "Gaps like the data's own",
+    "random": "Random places",
+    "blocks": "Blocks",
+    "last": "Forecasts",
+    "sites": "Whole sites",
+    "outages": "Outages",
+}
 GUIDE: Look = {"color": "#888888", "lw": 0.7, "ls": "--", "zorder": 0}
 
 
@@ -32,7 +40,9 @@ def draw_calibration(models: Mapping[str, dict], heading: str) -> Figure:
     return canvas
 
 
-def draw_distance(tests: Mapping[str, Mapping[str, dict]], units: str, heading: str) -> Figure:
+def draw_distance(
+    tests: Mapping[str, Mapping[str, dict]], units: str, heading: str, level: float
+) -> Figure:
     """Draw error and coverage against the distance from data, in a row for each test's models."""
     with figure((9.4, 0.7 + 2.7 * len(tests))) as canvas:
         rows = canvas.subplots(len(tests), 2, sharex=True, squeeze=False)
@@ -45,10 +55,10 @@ def draw_distance(tests: Mapping[str, Mapping[str, dict]], units: str, heading: 
                 coverage.plot(km, [row["coverage"] for row in bins], **look)
             for index, (name, scores) in enumerate(baselines_of(bins).items()):
                 (legend[name],) = error.plot(km, rmse(scores), **baseline_line(index))
-            coverage.axhline(0.95, **GUIDE)
+            coverage.axhline(level, **GUIDE)
             error.set(ylabel=shortened(with_units("RMSE", units), 36), ylim=(0, None))
-            coverage.set(ylabel="Coverage of 95% intervals")
-            coverage.set_ylim(min(coverage.get_ylim()[0], 0.8), 1.005)
+            coverage.set(ylabel=f"Coverage of {percent(level)} intervals")
+            coverage.set_ylim(min(coverage.get_ylim()[0], level - 0.15), 1.005)
             error.set_title(f"{title}: error")
             coverage.set_title(f"{title}: coverage")
         for axes in rows[-1]:
@@ -97,7 +107,12 @@ def model_line(index: int) -> Look:
 
 def baseline_line(index: int) -> Look:
     """Return the look of a baseline's line."""
-    return {"color": "#555555", "lw": 1, "ls": (":", "-.")[index % 2], "marker": "+1"[index % 2]}
+    return {
+        "color": "#555555",
+        "lw": 1,
+        "ls": (":", "-.", "--")[index % 3],
+        "marker": "+1x"[index % 3],
+    }
 
 
 def finish(canvas: Figure, legend: Mapping[str, Any], heading: str) -> None:

@@ -14,6 +14,7 @@ from matplotlib.colors import BoundaryNorm, Colormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
+from msss.predict.metadata import percent
 from msss.report.base_map import BaseMap, PlainMap
 from msss.report.pictures import Dots, Picture
 from msss.report.style import OUTLIER_COLOUR, Look, figure, letter
@@ -42,12 +43,14 @@ class ColourScale:
         return cls(label, "viridis", Normalize(np.min(ends), np.max(ends)))
 
     @classmethod
-    def widths(cls, units: str, pictures: Iterable[Picture]) -> "ColourScale":
+    def widths(cls, units: str, level: float, pictures: Iterable[Picture]) -> "ColourScale":
         """Span the widths of intervals, logarithmically if they differ much."""
         values = _sample(pictures)
         low, high = _middle(values[values > 0])
         norm = LogNorm(low, high) if high > 4 * low else Normalize(low, high)
-        return cls(with_units("Width of the 95% interval", units), _WIDTH_COLOURS, norm)
+        return cls(
+            with_units(f"Width of the {percent(level)} interval", units), _WIDTH_COLOURS, norm
+        )
 
     @classmethod
     def errors(cls, label: str, pictures: Iterable[Picture]) -> "ColourScale":

@@ -42,7 +42,7 @@ def plot(
     out: str | os.PathLike | None = None,
     crs: object = None,
 ) -> Figure:
-    """Draw a result: its observations, its mean and its 95% interval, with outliers marked.
+    """Draw a result: its observations, its mean and its interval, with outliers marked.
 
     Parameters
     ----------
@@ -200,7 +200,7 @@ def _draw_series(
     label = with_units(field["long_name"] or field["variable"], field["units"])
     label = label if len(label) < 27 else with_units(field["variable"], field["units"])
     timeline = Times(times, result.timeline.calendar)
-    return draw_places(timeline, places, label, metadata.heading(field))
+    return draw_places(timeline, places, label, metadata.heading(field), field["interval"])
 
 
 def as_places(at: Any, on_earth: bool = True) -> np.ndarray:

@@ -104,10 +104,13 @@ class Result:
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """The field's ``long_name``, ``variable`` and ``units``, and whether it is synthetic."""
+        """The field's ``long_name``, ``variable``, ``units``, ``synthetic`` and ``interval``."""
         mean, attrs = self.steps[0].variable, self.attrs
         name = mean.text("long_name").rpartition(f": {metadata.MEANINGS['mean']}")[0]
+        column = self.steps[0].catalog.find("interval") if self.is_points else None
+        level = column.values()[0] if column else metadata.USUAL_LEVEL
         return {
+            "interval": attrs.get("interval", level if 0 < level < 1 else metadata.USUAL_LEVEL),
             "variable": attrs.get("variable"),
             "long_name": attrs.get("long_name") or name or attrs.get("variable") or "",
             "units": attrs.get("units") or mean.text("units"),

@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 from msss.data.times import Times, from_seconds, spoken
+from msss.predict.metadata import percent
 from msss.report.diagnostics import GUIDE, baseline_line, baselines_of, finish, model_line, rmse
 from msss.report.panels import with_units
 from msss.report.style import COLOURS, OUTLIER_COLOUR, Look, figure, letter
@@ -75,7 +76,11 @@ class TimeLines:
 
 
 def draw_places(
-    timeline: Times, places: Sequence[tuple[str, Mapping[str, Any]]], label: str, heading: str
+    timeline: Times,
+    places: Sequence[tuple[str, Mapping[str, Any]]],
+    label: str,
+    heading: str,
+    level: float,
 ) -> Figure:
     """Return a figure with a panel for each (title, series).
 
@@ -85,7 +90,9 @@ def draw_places(
     with figure((9.4, height)) as canvas:
         panels = canvas.subplots(len(places), sharex=True, squeeze=False)[:, 0]
         for index, (axes, (title, series)) in enumerate(zip(panels, places, strict=True)):
-            lines.shade(axes, series["lower"], series["upper"], COLOURS[0], "95% interval")
+            lines.shade(
+                axes, series["lower"], series["upper"], COLOURS[0], f"{percent(level)} interval"
+            )
             lines.line(axes, series["mean"], color=COLOURS[0], label="Mean")
             remarks = _draw_observed(axes, lines, series)
             if empty := np.isnan(series["mean"]).sum():
@@ -103,7 +110,9 @@ def draw_places(
     return canvas
 
 
-def draw_scores(timeline: Times, scenes: Sequence[dict], units: str, heading: str) -> Figure:
+def draw_scores(
+    timeline: Times, scenes: Sequence[dict], units: str, heading: str, level: float
+) -> Figure:
     """Draw the observations of every date of a run, and each model's held-out scores there."""
     lines, by_time = TimeLines(timeline), {scene["time"]: scene for scene in scenes}
     dated: list[Any] = [by_time.get(time, {}) for time in timeline.labels]
@@ -128,10 +137,12 @@ def draw_scores(timeline: Times, scenes: Sequence[dict], units: str, heading: st
                 lines.line(coverage, covered, **model_line(index))
             for index, (name, scores) in enumerate(baselines_of(records).items()):
                 legend[name] = lines.line(error, rmse(scores), **baseline_line(index))
-            coverage.axhline(0.95, **GUIDE)
+            coverage.axhline(level, **GUIDE)
             label = shortened(with_units("RMSE", units), 24)
             error.set(title="Held-out error", ylabel=label, ylim=(0, None))
-            coverage.set(title="Held-out coverage", ylabel="Share in the 95% interval")
+            coverage.set(
+                title="Held-out coverage", ylabel=f"Share in the {percent(level)} interval"
+            )
         lines.label(canvas.axes[-1])
         finish(canvas, legend, heading)
     return canvas

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from msss.data.times import Times
+from msss.predict.metadata import percent
 from msss.report.dated_maps import spread
 from msss.report.diagnostics import model_line
 from msss.report.series import TimeLines
@@ -18,7 +19,7 @@ from msss.runtime.text import shortened
 _MOST_ZONES, _MOST_SERIES = 60, 12
 
 
-def draw_zones(table: pd.DataFrame, label: str, heading: str) -> Figure:
+def draw_zones(table: pd.DataFrame, label: str, heading: str, level: float) -> Figure:
     """Draw each model's mean and interval in each zone, in order of size."""
     zones, note = _ranked(table, _MOST_ZONES)
     models = dict(list(table.groupby("model", sort=False)))
@@ -33,7 +34,7 @@ def draw_zones(table: pd.DataFrame, label: str, heading: str) -> Figure:
             axes.plot(means["mean"], rows, ls="", ms=2.8, **look)
         axes.set_yticks(range(len(zones)), [shortened(str(zone), 26) for zone in zones], size=7.5)
         axes.set(ylim=(-0.7, len(zones) - 0.3), xlabel=shortened(label, 80))
-        axes.set_title(f"Zonal means, with 95% intervals{note}", y=1)
+        axes.set_title(f"Zonal means, with {percent(level)} intervals{note}", y=1)
         axes.grid(color="#e8e8e8", lw=0.5)
         axes.set_axisbelow(True)
         canvas.subplots_adjust(0.23, 0.85 / height, 0.97, 1 - 0.62 / height)
@@ -41,7 +42,9 @@ def draw_zones(table: pd.DataFrame, label: str, heading: str) -> Figure:
     return canvas
 
 
-def draw_zone_series(table: pd.DataFrame, timeline: Times, label: str, heading: str) -> Figure:
+def draw_zone_series(
+    table: pd.DataFrame, timeline: Times, label: str, heading: str, level: float
+) -> Figure:
     """Draw each zone's means through time. Each model has a row for every zone and time."""
     zones, note = _ranked(table, _MOST_SERIES)
     lines, models = TimeLines(timeline), [*table["model"].unique()]
@@ -66,7 +69,12 @@ def draw_zone_series(table: pd.DataFrame, timeline: Times, label: str, heading: 
                 axes.tick_params(labelbottom=False)
                 axes.xaxis.offsetText.set_visible(False)
         canvas.supylabel(shortened(label, int(height * 13)), size=8.5)
-        canvas.text(0.5, 1 - 0.5 / height, f"Zonal means, with 95% intervals{note}", ha="center")
+        canvas.text(
+            0.5,
+            1 - 0.5 / height,
+            f"Zonal means, with {percent(level)} intervals{note}",
+            ha="center",
+        )
         canvas.subplots_adjust(0.1, 0.9 / height, 0.98, 1 - 0.85 / height, 0.16, 0.35)
         _finish(canvas, handles, heading)
     return canvas

@@ -1,6 +1,6 @@
 """Hiding some observations, fitting the rest and scoring the fit: for `validate` and for `run`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +8,9 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from msss.data.times import Times
 from msss.errors import InputError, unknown_name
 from msss.io.by_date import DateWork
 from msss.io.dates import Date
@@ -18,14 +20,17 @@ from msss.io.remote.recent import in_use
 from msss.predict.domain import Cells, Domain
 from msss.predict.field import FittedField
 from msss.predict.observed_mask import ObservedMask, observed_masks
+from msss.predict.options import OutputOptions
 from msss.predict.target import OutputTime, Target
+from msss.predict.times import Duration, DurationLike, has_own_times, in_words
 from msss.runtime import progress
 from msss.runtime.cache import Cache
 from msss.runtime.parallel import Task
 from msss.runtime.records import Record
 from msss.validation import gaps, scoring
-from msss.validation.holdout import KINDS, TRAINING, Rule, Split
-from msss.validation.in_time import errors_in_time
+from msss.validation.holdout import IN_SPACE, KINDS, LABELS, SITES, TRAINING, Rule, Split
+from msss.validation.in_time import errors_in_time, forecast_errors
+from msss.validation.over_time import Schedule
 
 MAX_FOLDS = 100
 _FRACTION, _SHIFTED_FRACTION = 0.1, 0.3
@@ -43,7 +48,14 @@ _SHAPES = {
     "random": "random places",
     "blocks": "square blocks",
     "both": "square blocks and random places",
+    "last": "the last {span} of the record, to forecast",
+    "sites": "whole places, at all their times",
+    "tracks": "whole tracks",
+    "stretches": "stretches of {span}",
+    "outages": "outages of {span}, at each station's own times",
+    "blackouts": "outages of {span}, everywhere at once",
 }
+_WITH_RECORDS = ("clouds", "last", "outages", "blackouts")
 
 Rules = Mapping[str, Rule]
 Groups = dict[str, list[Record]]
@@ -53,12 +65,13 @@ Fitter = Callable[[Inputs, Domain, Cache | None], FittedField]
 
 @dataclass(frozen=True)
 class HoldoutSpec:
-    """What to hold out. docs/validation.md explains the terms; None takes the default."""
+    """What to hold out. docs/guides/validation.md explains the terms; None takes the default."""
 
     kind: str = "gaps"
     folds: int | None = None
     fraction: float | None = None
     block_km: float | None = None
+    outage: DurationLike | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in (kinds := [*KINDS, "both", "none"]):
@@ -72,15 +85,22 @@ class HoldoutSpec:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, kind) and 0 < value < top):
                 raise InputError(f"{name} is {value!r}. Give {wanted}.")
+        if self.outage is not None:
+            Duration.parse("outage", self.outage, least_seconds=1)
+            if self.kind != "outages":
+                raise InputError(f"outage is for the hold-out outages, and this is {self.kind}.")
 
 
 class CrossValidation:
     """A hold-out laid over the inputs of `work`, whose gaps on `target` are what is to be filled.
 
+    It hides values on every date, and scores all of them or `only` some.
+
     Attributes
     ----------
     shape : str
-        What is hidden: ``clouds``, ``shifted``, ``folds`` (of stations), or the spec's kind.
+        What is hidden: ``clouds``, ``shifted``, ``folds`` (of stations), ``tracks``,
+        ``stretches`` (of a track), ``blackouts`` (outages everywhere), or the spec's kind.
     folds : list of dict
         For each fit, the rule of each time. There are none if nothing is held out.
     masks : dict of ObservedMask or None
@@ -96,26 +116,35 @@ class CrossValidation:
         work: DateWork,
         domain: Domain,
         target: Target,
-        max_distance_km: float = np.inf,
+        options: OutputOptions | None = None,
+        only: Collection[str] | None = None,
     ) -> None:
         self._spec, self._seed, self._work, self._domain = spec, seed, work, domain
         self.shape, self.seconds = spec.kind, dict[str, float]()
         self.masks = observed_masks(work) if spec.kind == "gaps" else None
-        self.folds = self._split(spec.kind) if self.masks is None else self._like(self.masks)
-        self._surveys = self._survey(target, max_distance_km) if spec.kind != "none" else {}
+        options, self._span = options or OutputOptions(), 0.0
+        self._level, self._scored = options.interval, only or work.inputs.timeline.labels
+        if spec.kind in ("last", "sites", "outages"):
+            self.folds = self._over_time(Schedule(work, seed))
+        else:
+            self.folds = self._split(spec.kind) if self.masks is None else self._like(self.masks)
+        self._surveys = self._survey(target, options.reach_km) if spec.kind != "none" else {}
         by_date = (np.array(survey["counts"]) for survey in self._surveys.values())
-        counts = sum(by_date, np.zeros((1, 4)))
+        counts = sum(by_date, np.zeros((1, len(LABELS))))
         if counts.any() and not counts[:, TRAINING].all():
             raise InputError(
                 f"The hold-out takes all {counts[0].sum():,.0f} observations. Lower its fraction "
                 "or block_km."
             )
-        self._used = np.flatnonzero(counts[:, TRAINING] < counts.sum(axis=1))
+        scored = (self._surveys[time]["counts"] for time in self._surveys.keys() & {*self._scored})
+        self._used = np.flatnonzero(
+            sum(map(np.array, scored), 0 * counts)[:, [*KINDS.values()]].any(1)
+        )
         self.folds = [self.folds[number] for number in self._used]
 
     def score(self, fit: Fitter) -> tuple[Groups, FittedField | None]:
         """Fit each fold. Return each time's scored groups, and the last fit if there is one."""
-        groups: Groups = {time: [] for time in self._surveys}
+        groups: Groups = {time: [] for time in self._scored if time in self._surveys}
         fitted, count = None, len(self.folds)
         for number, rules in enumerate(self.folds, 1):
             fitted = None  # frees the posterior before the next fit
@@ -133,12 +162,13 @@ class CrossValidation:
 
     def describe(self, groups: Groups, counts: Mapping[str, int] | None = None) -> dict[str, Any]:
         """Return what was held out at all times, or at those with these `counts` of values."""
-        counts = counts or {time: sum(self._surveys[time]["counts"][0]) for time in self._surveys}
+        counts = counts or {time: sum(self._surveys[time]["counts"][0]) for time in groups}
         surveys = [self._surveys[time] for time in counts if time in self._surveys]
         total, folds = sum(counts.values()), len(self.folds)
         by_date = (np.array(survey["counts"])[self._used] for survey in surveys)
-        sizes = sum(by_date, np.zeros((folds, 4)))
+        sizes = sum(by_date, np.zeros((folds, len(LABELS))))
         held = {name: int(sizes[:, label].sum()) for name, label in KINDS.items()}
+        held = {name: held[name] for name in held if name in (*IN_SPACE, self._spec.kind)}
         record = {"kind": self._spec.kind, "shape": self.shape, "folds": folds}
         if self.shape != "none":
             record["fraction"] = self._fraction
@@ -151,7 +181,9 @@ class CrossValidation:
             side = f" ({max(sides):.4g} km)" if sides else ""
             each = f", in each of {folds} folds" * (folds > 1)
             share = hidden / folds / total
-            text = f"Held out {share:.0%} of the values{each}: {_SHAPES[self.shape]}{side}."
+            span = in_words(self._span, self._work.inputs.timeline.is_dated)
+            shape = _SHAPES[self.shape].format(span=span)
+            text = f"Held out {share:.0%} of the values{each}: {shape}{side}."
         return record | {
             "text": text,
             "training": int(sizes[-1, TRAINING]) if folds else total,
@@ -160,10 +192,39 @@ class CrossValidation:
             "untested_share": beyond,
         }
 
+    def _share_among(self, folds: int) -> int:
+        """Return the number of folds, by default so many. Several hold out each value once."""
+        folds = self._spec.folds or folds
+        self._fraction = 1 / folds if folds > 1 else self._spec.fraction or _FRACTION
+        return folds
+
+    def _over_time(self, schedule: Schedule) -> list[Rules]:
+        """Return the folds of forecasts, of outages, or of whole stations or tracks."""
+        spec, timeline = self._spec, self._work.inputs.timeline
+        if spec.kind == "last":
+            self._fraction = spec.fraction or min(_FRACTION, 0.5 / (spec.folds or 1))
+            folds, self._span = schedule.last(spec.folds or 1, self._fraction)
+            return [*folds]
+        if spec.kind == "outages":
+            count = self._share_among(1)
+            self._span = schedule.outage_seconds(self._fraction)
+            if spec.outage is not None:
+                self._span = Duration.parse("outage", spec.outage).on(timeline)
+            self.shape = "outages" if schedule.are_stations else "blackouts"
+            return [*schedule.outages(count, self._fraction, self._span)]
+        is_few = schedule.count <= _FEW_STATIONS and not (schedule.is_gridded or spec.fraction)
+        count = self._share_among(_STATION_FOLDS if is_few else 1)
+        if not (schedule.is_gridded or schedule.are_stations):
+            if folds := schedule.tracks(count, self._fraction):
+                self.shape = "tracks"
+                return [*folds]
+            if has_own_times(timeline):
+                self.shape, self._span = "stretches", schedule.outage_seconds(self._fraction)
+                return [*schedule.outages(count, self._fraction, self._span, SITES)]
+        return self._split("sites", count)
+
     def _split(self, kind: str, folds: int = 1) -> list[Rules]:
-        spec = self._spec
-        folds = spec.folds or folds
-        self._fraction = 1 / folds if folds > 1 else spec.fraction or _FRACTION
+        spec, folds = self._spec, self._share_among(folds)
         rule = partial(Split, kind, self._fraction, spec.block_km, self._seed)
         times = self._work.inputs.timeline.labels
         return [dict.fromkeys(times, rule(fold)) for fold in range(folds)]
@@ -221,43 +282,64 @@ class CrossValidation:
         summaries = fitted.fit.summaries
         self.seconds = {time: summary["model"]["seconds"] for time, summary in summaries.items()}
 
+        # A date that has lost everything is compared with the nearest that has not.
+        fold = self._used[[one is rules for one in self.folds].index(True)]
+        kept = [time for time in self._surveys if self._surveys[time]["counts"][fold][TRAINING]]
+        known = pd.Index(Times(kept, inputs.timeline.calendar).seconds)
+        closest = known.get_indexer(inputs.timeline.seconds, "nearest")
+        nearest = {time: training[kept[at]] for time, at in zip(training, closest, strict=True)}
+
         def task_for(date: Date) -> Task:
             date_fit = fitted.fit.at(date.time)
             assert date_fit is not None
-            return partial(scoring.score, date_fit, rules[date.time], date, training[date.time])
+            return partial(
+                scoring.score, date_fit, rules[date.time], date, nearest[date.time], self._level
+            )
 
-        keys = {time: [summary["key"], rules[time].name] for time, summary in summaries.items()}
+        keys = {
+            time: [summaries[time]["key"], rules[time].name, self._level]
+            for time in groups
+            if time in summaries
+        }
         records = work.each("scores", "Scoring", task_for, keys)
         errors = {}
-        if self.shape == "clouds" and all(day.size <= _MAX_PIXELS_IN_TIME for day in inputs.dates):
-            errors = self._errors_in_time(rules, training)
+        has_records = self.shape in _WITH_RECORDS and (
+            self.shape == "last" or not has_own_times(inputs.timeline)
+        )
+        if has_records and all(day.size <= _MAX_PIXELS_IN_TIME for day in inputs.dates):
+            errors = self._errors_in_time(rules, training, nearest)
         for time, record in records.items():
             for group in record["groups"]:
-                if in_time := errors.get((time, group["power"])):
-                    group["baselines"][scoring.IN_TIME] = in_time
+                group["baselines"] |= errors.get((time, group["power"]), {})
             groups[time] += record["groups"]
         return fitted
 
-    def _errors_in_time(self, rules: Rules, training: Mapping[str, Date]) -> dict[tuple, Any]:
-        """Return the errors of the baseline in time, by time and class of distance."""
+    def _errors_in_time(
+        self, rules: Rules, training: Mapping[str, Date], nearest: Mapping[str, Date]
+    ) -> dict[tuple, Any]:
+        """Return the errors of the baselines in time, by time and class of distance."""
         inputs, cache = self._work.inputs, self._work.cache
         dates = [
-            (date, training[date.time], float(seconds))
+            (date, training[date.time], nearest[date.time], float(seconds))
             for date, seconds in zip(inputs.dates, inputs.timeline.seconds, strict=True)
             if date.time not in self._work.failures
         ]
         tasks, names = {}, {}
-        for start in range(0, len(dates), _DATES_AT_ONCE):
-            end = start + _DATES_AT_ONCE
-            around = dates[max(start - _DATES_BEYOND, 0) : end + _DATES_BEYOND]
-            scored = [date.time for date, _, _ in dates[start:end]]
-            tasks[start] = partial(errors_in_time, around, rules, scored)
-            name = cache.name("baseline", [kept.key for _, kept, _ in around], scored)
-            names[start] = name if cache.is_persistent else None
+        size, wanted = _DATES_AT_ONCE if self.shape == "clouds" else len(dates), {*self._scored}
+        baseline = forecast_errors if self.shape == "last" else errors_in_time
+        for start in range(0, len(dates), size):
+            around = dates[max(start - _DATES_BEYOND, 0) : start + size + _DATES_BEYOND]
+            if scored := [
+                day.time for day, *_ in dates[start : start + size] if day.time in wanted
+            ]:
+                tasks[start] = partial(baseline, around, rules, scored)
+                name = cache.name("baselines", [kept.key for _, kept, *_ in around], scored)
+                names[start] = name if cache.is_persistent else None
         errors: dict[tuple, Any] = {}
         for _, result, _ in cache.each(names, tasks.__getitem__, "Scoring baselines", np.inf, True):
             if not isinstance(result, Exception):
-                errors |= {(t, power): {"mse": a, "mae": b} for t, power, a, b in result["rows"]}
+                for name, time, power, mse, mae in result["rows"]:
+                    errors.setdefault((time, power), {})[name] = {"mse": mse, "mae": mae}
             elif not isinstance(result, InputError):  # a file that has gone only costs the baseline
                 raise result
         return errors

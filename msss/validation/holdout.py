@@ -5,6 +5,7 @@ together, and the split is the same in any order, in any chunks and on any worke
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -19,8 +20,10 @@ from msss.kernels.hashing import mix
 from msss.runtime.chunks import Chunks
 from msss.runtime.parallel import persist
 
-TRAINING, RANDOM, BLOCKS, GAPS = 0, 1, 2, 3
-KINDS = {"gaps": GAPS, "random": RANDOM, "blocks": BLOCKS}
+#: An observation's label. One that is `UNUSED` is neither fitted nor scored.
+TRAINING, RANDOM, BLOCKS, GAPS, LAST, SITES, OUTAGES, UNUSED = LABELS = range(8)
+IN_SPACE = {"gaps": GAPS, "random": RANDOM, "blocks": BLOCKS}
+KINDS = IN_SPACE | {"last": LAST, "sites": SITES, "outages": OUTAGES}
 
 # Places that agree to a hundred-thousandth of a degree (a metre) are one place.
 _STEPS_PER_DEGREE = 100_000
@@ -55,9 +58,13 @@ class Rule(ABC):
 
     def counts(self, obs: Observations) -> list[int]:
         """Return how many observations have each label."""
-        count = partial(np.bincount, minlength=GAPS + 1)
+        count = partial(np.bincount, minlength=len(LABELS))
         parts = Chunks.of(self.labels(obs)).gather(count) if obs.count else [count([])]
         return np.sum(parts, axis=0).tolist()
+
+    def lead_seconds(self, at: Mapping[str, NDArray]) -> float:
+        """Return how far ahead the latest of some held-out rows is forecast."""
+        return 0.0
 
     def block_km_for(self, obs: Observations) -> float | None:
         """Return the side of the held-out blocks, if there are any."""
@@ -135,7 +142,7 @@ def assign(
     seed: int,
     fold: int = 0,
 ) -> NDArray[np.int8]:
-    """Label each observation `TRAINING`, `RANDOM` or `BLOCKS`.
+    """Label each observation `TRAINING`, `RANDOM`, `SITES` or `BLOCKS`.
 
     Parameters
     ----------
@@ -143,7 +150,7 @@ def assign(
         Places, in degrees.
     x, y : ndarray
         The same places in the fitting projection.
-    kind : {"none", "random", "blocks", "both"}
+    kind : {"none", "random", "sites", "blocks", "both"}
         With "both", `fraction` of the blocks is held out, and `fraction` of the other places.
     fraction : float
         The chance that a place, or a block, is held out.
@@ -155,14 +162,19 @@ def assign(
         Which of the successive, disjoint shares of `fraction` to hold out, from 0.
     """
     labels = np.full(len(lon), TRAINING, dtype=np.int8)
-    if kind in ("random", "both"):
-        column = np.rint(lon * _STEPS_PER_DEGREE) % (360 * _STEPS_PER_DEGREE)
-        row = np.rint(lat * _STEPS_PER_DEGREE)
-        labels[_uniform(column, row, seed, RANDOM) // fraction == fold] = RANDOM
+    if kind in ("random", "sites", "both"):
+        is_held = uniform_by_place(lon, lat, seed, RANDOM) // fraction == fold
+        labels[is_held] = SITES if kind == "sites" else RANDOM
     if kind in ("blocks", "both"):
         column, row = np.floor(x / block_side), np.floor(y / block_side)
         labels[_uniform(column, row, seed, BLOCKS) // fraction == fold] = BLOCKS
     return labels
+
+
+def uniform_by_place(lon: NDArray, lat: NDArray, seed: int, stream: int) -> NDArray[np.float64]:
+    """Give each place a number in [0, 1) that behaves as a uniform draw."""
+    column = np.rint(lon * _STEPS_PER_DEGREE) % (360 * _STEPS_PER_DEGREE)
+    return _uniform(column, np.rint(lat * _STEPS_PER_DEGREE), seed, stream)
 
 
 def _uniform(column: NDArray, row: NDArray, seed: int, stream: int) -> NDArray[np.float64]:

@@ -4,9 +4,10 @@ Values of one date, kind of hold-out and class of distance are scored as a group
 records, which pool over chunks, folds and dates.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from operator import getitem
+from operator import getitem, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from msss import scores
 from msss.fit.epoch import EpochFit
 from msss.io.dates import Date
+from msss.predict.times import DAY
 from msss.runtime.chunks import Chunks
 from msss.runtime.records import Record
 from msss.validation import holdout
@@ -21,6 +23,7 @@ from msss.validation import holdout
 LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]
 SCORES = ("mse", "mae", "crps", "interval_score", "coverage")
 NEAREST, IN_TIME = "nearest value", "linear in time"
+PERSISTENCE, CLIMATOLOGY = "last value", "mean so far"
 #: A bin of distances takes in the next until it has this many values.
 LEAST_IN_A_BIN = 30
 # Distance classes double in width; the first holds everything nearer than about a metre.
@@ -37,9 +40,9 @@ class Held(NamedTuple):
 
 
 def held_out(rule: holdout.Rule, date: Date, training: Date) -> Iterator[tuple[dict, Held]]:
-    """Yield each chunk's held-out rows, and how they stand to the date's `training` part."""
+    """Yield each chunk's held-out rows, and how they stand to some date's `training` part."""
     obs, kept = date.read(), training.read()
-    if kept.count in (0, obs.count):
+    if not kept.count or (training.time == date.time and kept.count == obs.count):
         return
     find = kept.data_extent.nearest(kept.columns["value"])
     for labels, *columns in Chunks.of(rule.labels(obs), *obs.columns.values()).stream(_held_rows):
@@ -50,8 +53,8 @@ def held_out(rule: holdout.Rule, date: Date, training: Date) -> Iterator[tuple[d
             yield at, Held(labels, km, power, nearest)
 
 
-def score(fit: EpochFit, rule: holdout.Rule, date: Date, training: Date) -> Record:
-    """Return the ``groups`` of a date's held-out values, scored by a fit to its `training` part."""
+def score(fit: EpochFit, rule: holdout.Rule, date: Date, training: Date, level: float) -> Record:
+    """Return the ``groups`` of a date's held-out values, for a fit and its `training`."""
     groups = []
     for at, held in held_out(rule, date, training):
         predictive = fit.predictive(at, at["error"] ** -2 if "error" in at else None)
@@ -66,9 +69,10 @@ def score(fit: EpochFit, rule: holdout.Rule, date: Date, training: Date) -> Reco
                         "label": int(label),
                         "power": int(power),
                         "count": len(truth),
+                        "lead_days": rule.lead_seconds(at) / DAY,
                         "km": float(km.mean()),
                         "farthest_km": float(km.max()),
-                        "scores": scores.summarize(part, truth),
+                        "scores": scores.summarize(part, truth, level),
                         "calibration": scores.calibration(part, truth, LEVELS).tolist(),
                         "baselines": {NEAREST: nearest},
                     }
@@ -96,7 +100,23 @@ def pooled(groups: Sequence[Record]) -> dict[str, Any]:
         by_distance.append({"from_km": start, "to_km": end} | sizes | means.pop("scores") | means)
         start = end
     overall = _all(groups) if groups else {"scores": None, "baselines": {}}
-    return overall | {"holdouts": holdouts, "by_distance": by_distance}
+    return overall | {"holdouts": holdouts, "by_distance": by_distance} | _by_lead(groups)
+
+
+def _by_lead(groups: Sequence[Record]) -> dict[str, Any]:
+    """Return ``by_lead`` for forecasts: their scores in bins of how far ahead, which double."""
+    if not (least := min((group["lead_days"] for group in groups), default=0)):
+        return {}
+    bins: dict[int, list[Record]] = {}
+    for group in sorted(groups, key=itemgetter("lead_days")):
+        bins.setdefault(math.ceil(math.log2(group["lead_days"] / least) - 1e-6), []).append(group)
+    rows, start = [], 0.0
+    for members in bins.values():
+        end, means = members[-1]["lead_days"], _all(members)
+        sizes = {"from_days": start, "to_days": end, "observations": _count(members)}
+        rows.append(sizes | means.pop("scores") | means)
+        start = end
+    return {"by_lead": rows}
 
 
 def farthest_km(groups: Sequence[Record]) -> float:
@@ -116,7 +136,7 @@ def _bins(groups: Sequence[Record]) -> list[list[Record]]:
 
 
 def _held_rows(labels: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
-    held = labels != holdout.TRAINING
+    held = (labels != holdout.TRAINING) & (labels != holdout.UNUSED)
     return [array[held] for array in (labels, *arrays)]
 
 
@@ -131,8 +151,8 @@ def _mean(groups: Sequence[Record], *path: str) -> float | list[float]:
 
 
 def _all(groups: Sequence[Record]) -> dict[str, Any]:
-    has_in_time = all(IN_TIME in group["baselines"] for group in groups)
-    names = [NEAREST, IN_TIME] if has_in_time else [NEAREST]
+    names = [NEAREST, IN_TIME, PERSISTENCE, CLIMATOLOGY]
+    names = [name for name in names if all(name in group["baselines"] for group in groups)]
     return {
         "scores": {key: _mean(groups, "scores", key) for key in SCORES},
         "baselines": {

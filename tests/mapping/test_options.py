@@ -26,7 +26,7 @@ def arguments(function, *but):
 
 READING, SETTINGS = defaults(ReadOptions), defaults(Settings)
 OUTPUT = defaults(OutputOptions, "draw_seed")
-WHERE = defaults(OutputOptions, "draw_seed", "below", "above", "draws")
+WHERE = defaults(OutputOptions, "draw_seed", "every", "max_gap", "below", "above", "draws")
 HOLDOUT = defaults(HoldoutSpec, "kind") | {"holdout": HoldoutSpec.kind}
 
 
@@ -59,5 +59,6 @@ def test_the_commands_have_every_option_but_chunks_and_a_model(command, wanted):
 def test_a_config_has_a_key_for_every_option():
     keys = Config.model_fields.keys() | Series.model_fields.keys()
     assert keys >= (READING | SETTINGS).keys() - {"model", "random_state"}
+    assert keys >= {"every", "max_gap", "interval"}
     assert Holdout.model_fields.keys() - {"refit"} == defaults(HoldoutSpec).keys()
     assert GridSettings.model_fields.keys() - {"format", "native"} <= OUTPUT.keys()

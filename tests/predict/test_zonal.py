@@ -12,7 +12,6 @@ from msss.cli.commands import app
 from msss.geo.zones import get_zones
 from msss.io import pixels
 from msss.io.grid import Grid
-from msss.predict import zonal
 from msss.predict.zone_weights import zone_weights
 from tests.cli.runs import field, run, stations, wave
 
@@ -57,15 +56,6 @@ def test_tiles_leave_the_draws_joint(mapper, monkeypatch):
     monkeypatch.setattr(pixels, "_TILE_SIDE", 16)
     monkeypatch.setattr(pixels, "CHUNK_SIDE", 16)
     pd.testing.assert_frame_equal(mapper.zonal(BOXES, like=field()), whole, rtol=1e-4)
-
-
-def test_drawing_at_a_sample_of_the_cells_hardly_widens_the_intervals(mapper, monkeypatch):
-    whole = mapper.zonal(BOXES, spacing_km=10)
-    monkeypatch.setattr(zonal, "_DRAWN_CELLS", 1000)
-    monkeypatch.setattr(zonal, "_LEAST_IN_A_ZONE", 100)
-    thinned = mapper.zonal(BOXES, spacing_km=10)
-    assert thinned["mean"].equals(whole["mean"]) and not thinned.sd.equals(whole.sd)
-    assert (thinned.sd / whole.sd)[:3].between(0.97, 1.2).all()
 
 
 def test_a_saved_model_gives_the_same_countries_through_the_command(mapper, tmp_path):

@@ -10,6 +10,7 @@ import pandas as pd
 from msss.io.cf.coordinates import LATITUDE, LONGITUDE
 from msss.io.tables.cells import NUMBER, UNIT_SUFFIX, ParsedOnUse
 from msss.io.tables.files import load_table
+from msss.io.tables.stations import with_stations_placed
 from msss.io.tables.table import Table
 from msss.io.tables.times import RowTimes
 from msss.io.tables.where import Where, chosen_rows
@@ -30,7 +31,7 @@ class TableCatalog(Catalog):
 
 def describe_table(location: str | pd.DataFrame, sheet: str | None = None) -> TableCatalog:
     """List the numeric columns of a table. `sheet` chooses among the tables of a workbook."""
-    return catalog_of(load_table(location, sheet))
+    return catalog_of(with_stations_placed(load_table(location, sheet)))
 
 
 def narrowed(catalog: TableCatalog, where: Where, missing: tuple[str, ...]) -> TableCatalog:
