@@ -57,7 +57,7 @@ def test_a_time_dimension_gives_what_each_time_gives_alone(tmp_path, undrawn):
     run(tmp_path, "all", inputs="in.nc")
     run(tmp_path, "one", inputs="in.nc", time=1)
     stacked, alone = (xr.load_dataset(tmp_path / out / "tree.nc") for out in ("all", "one"))
-    xr.testing.assert_allclose(stacked.isel(time=1), alone)
+    xr.testing.assert_allclose(stacked.isel(time=1).drop_vars("time_to_data"), alone)
 
 
 def test_a_rerun_fits_only_what_changed(days, undrawn):
