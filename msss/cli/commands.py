@@ -18,6 +18,7 @@ from msss.cli.options import (
     GRID,
     READING,
     REREADING,
+    TIMES,
     Number,
     Text,
     Texts,
@@ -102,7 +103,7 @@ def demo(
 
 
 @app.command()
-@taking(*READING, *FITTING, *GRID, "max_distance_km", *EXTRAS)
+@taking(*READING, *FITTING, *GRID, "max_distance_km", *TIMES, *EXTRAS)
 def fill(
     files: Files,
     out: Annotated[Path, out_flag("OUT", "A .nc, .zarr, .tif, .csv or .parquet.")],
@@ -145,17 +146,24 @@ def update(
 
 
 @app.command()
-@taking(*READING, *FITTING, *GRID, "max_distance_km")
+@taking(*READING, *FITTING, *GRID, "max_distance_km", "interval")
 def validate(
     files: Files,
     holdout: Annotated[
-        str, Option(metavar="KIND", help="gaps (like the data's own), blocks, random or both.")
+        str,
+        Option(
+            metavar="KIND",
+            help="gaps (like the data's own), blocks, random, both, last, sites or outages.",
+        ),
     ] = "gaps",
     folds: Annotated[int | None, flag("--folds", "N", "How many fits to score.")] = None,
     fraction: Annotated[
         Number, flag("--fraction", "F", "The share to hold out; for gaps, the most.")
     ] = None,
     block_km: Annotated[Number, flag("--block-km", "KM", "The side of a block.")] = None,
+    outage: Annotated[
+        Text, flag("--outage", "SPAN", "The length of an outage, such as 14D.")
+    ] = None,
     out: Annotated[Path | None, out_flag("OUT", "A .csv or .parquet of the scores.")] = None,
     **given: Any,
 ) -> None:
@@ -165,12 +173,12 @@ def validate(
         from msss.mapping.validate import validate_with
         from msss.validation.cross_validation import HoldoutSpec
 
-    spec = HoldoutSpec(holdout.strip().casefold(), folds, fraction, block_km)
+    spec = HoldoutSpec(holdout.strip().casefold(), folds, fraction, block_km, outage)
     _finish(validate_with(files, *packed(as_arguments(given) | {"out": out}), spec))
 
 
 @app.command()
-@taking(*GRID, "time", "variable", "group", "crs", "region", *EXTRAS, "seed")
+@taking(*GRID, "time", "variable", "group", "crs", "region", *TIMES, *EXTRAS, "seed")
 def predict(
     model: Annotated[
         Path, Argument(metavar="MODEL", help="From `msss run` or `msss fill --save`.")

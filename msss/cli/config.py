@@ -119,10 +119,13 @@ class ViewZenith(Section):
 class Holdout(Section):
     """Which observations are kept back to score the models."""
 
-    kind: Annotated[Literal["gaps", "both", "random", "blocks", "none"], Folded] = "gaps"
+    kind: Annotated[
+        Literal["gaps", "both", "random", "blocks", "last", "sites", "outages", "none"], Folded
+    ] = "gaps"
     folds: Annotated[Whole, Field(ge=1, le=100)] | None = None
     fraction: Annotated[Number, Field(gt=0, lt=1)] | None = None
     block_km: Annotated[Number, Field(ge=1e-6)] | None = None
+    outage: Text | None = None
     refit: bool | None = None
 
     @model_validator(mode="before")
@@ -193,10 +196,12 @@ class FigureSettings(Section):
 
 
 class Series(Section):
-    """How files and time steps are grouped into scenes, and whether those inform each other."""
+    """How time steps are grouped into scenes, whether those inform each other, and when to map."""
 
     window_minutes: Annotated[Number, Field(ge=0)] | None = None
     across_time: bool = True
+    every: Text | None = None
+    max_gap: Text | None = None
 
 
 class Config(Section):
@@ -206,7 +211,7 @@ class Config(Section):
     title: Text | None = None
     variable: Text | None = None
     group: Text | None = None
-    time: Whole | Text | None = None
+    time: Whole | Text | list[Whole | Text] | None = None
     level: Number | Text | dict[str, Number | Text] | None = None
     crs: Text | None = None
     quality: Text | list[Whole | Text] = "usable"
@@ -222,6 +227,7 @@ class Config(Section):
     transform: Transform | None = None
     bounds: Bounds | None = None
     outliers: Outliers = "flag"
+    interval: Annotated[Number, Field(gt=0, lt=1)] = 0.95
     holdout: Holdout = Holdout()
     models: dict[Text, Model] = Field({"default": Model()}, min_length=1, max_length=MAX_MODELS)
     grid: GridSettings = GridSettings()

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from msss.cli.album import Album
 from msss.data.observations import Observations
-from msss.data.times import Times, spoken
+from msss.data.times import Times
 from msss.io.dates import Date
 from msss.io.tables.files import write_csv
 from msss.report import diagnostics, pictures, series, style, zone_means
@@ -22,7 +22,7 @@ from msss.report.pictures import NOTHING, Picture
 from msss.report.report import in_time_order, knots_in_words, main_model
 from msss.runtime.parallel import meanwhile
 from msss.studies.scene_truth import Comparison
-from msss.validation.holdout import KINDS
+from msss.validation.holdout import IN_SPACE, KINDS
 from msss.validation.scoring import NEAREST, SCORES
 
 _FIT_COLUMNS = ("knots", "depth", "iterations", "converged", "seconds")
@@ -68,7 +68,7 @@ def series_figures(
 ) -> Figures:
     """Draw a series: a few dates in full, contact sheets, and every date's scores."""
     frame, title = BaseMap(album.view.projection, album.view.bounds), summary["title"]
-    labels = dict(zip(timeline.labels, spoken(timeline.labels), strict=True))
+    labels = album.labels
     failed = {failure.get("time") for failure in summary["failures"]}
     main = album.pictures[name := main_model(summary["scenes"][0]["models"])]
     rows = []
@@ -91,20 +91,21 @@ def series_figures(
             remark = "" if not is_empty else "failed" if time in failed else "none"
             panels.append(Panel(labels[time].removesuffix(" UTC"), picture, scale, remark))
         share = "all" if len(panels) == len(labels) else f"{len(panels)}, evenly spread, of the"
-        clock = " Times are UTC." * labels[timeline.labels[0]].endswith("UTC")
+        clock = " Times are UTC." * labels[album.times[0]].endswith("UTC")
         gaps = " The inputs skip some dates." * bool(summary["breaks"])
         note = f"{what}, on {share} {len(labels):,} dates.{gaps}{clock}"
         return draw_maps(frame, panels, heading=heading, note=note)
 
     values = ColourScale.spanning(value_label(summary), [*observed.values()] or layers("mean"))
-    widths = ColourScale.widths(summary["units"], layers("width"))
+    widths = ColourScale.widths(summary["units"], summary["interval"], layers("width"))
     yield "observations.png", sheet(observed, values, "Observations", title)
     for name, model in album.pictures.items():
         means, spans = ({time: model[time][key] for time in model} for key in ("mean", "width"))
         heading = title + f": {name}" * several
         yield summary["sheets"][name], sheet(means, values, "Predictive mean", heading)
         yield summary["interval_sheets"][name], sheet(spans, widths, "Interval width", heading)
-    yield "scores.png", series.draw_scores(timeline, summary["scenes"], summary["units"], title)
+    about = summary["units"], title, summary["interval"]
+    yield "scores.png", series.draw_scores(timeline, summary["scenes"], *about)
     yield from _validation(summary, summary["overall"])
 
 
@@ -112,16 +113,19 @@ def zone_figures(summary: dict, zones: pd.DataFrame | None, timeline: Times) -> 
     """Draw the zonal means, if there are any."""
     if zones is None or zones["mean"].isna().all():
         return
-    label, title = value_label(summary), summary["title"]
+    about = value_label(summary), summary["title"], summary["interval"]
     if "time" in zones:
-        yield "zones.png", zone_means.draw_zone_series(zones, timeline, label, title)
+        yield "zones.png", zone_means.draw_zone_series(zones, timeline, *about)
     else:
-        yield "zones.png", zone_means.draw_zones(zones, label, title)
+        yield "zones.png", zone_means.draw_zones(zones, *about)
 
 
 def write_scores(path: Path, summary: dict) -> None:
     """Write a row for each scene of a series and each model, and one for each failure."""
-    by_kind = [f"{kind}_{score}" for kind in KINDS for score in SCORES]
+    kinds = dict.fromkeys(
+        kind for kind in (*IN_SPACE, summary["overall"]["holdout"]["kind"]) if kind in KINDS
+    )
+    by_kind = [f"{kind}_{score}" for kind in kinds for score in SCORES]
     columns = ["time", "model", "observations", *_FIT_COLUMNS, *SCORES, *by_kind, "error"]
     rows = []
     for scene in summary["scenes"]:
@@ -143,7 +147,8 @@ def _validation(summary: dict, scored: dict) -> Figures:
     if "truth" in summary:
         tests = {"Truth under the clouds": summary["truth"]["models"]} | tests
     if tests:
-        yield "distance.png", diagnostics.draw_distance(tests, summary["units"], summary["title"])
+        about = summary["units"], summary["title"], summary["interval"]
+        yield "distance.png", diagnostics.draw_distance(tests, *about)
 
 
 def _scene_maps(
@@ -179,7 +184,7 @@ def _scene_maps(
 
     holdout = summary["holdout"]
     is_partial = holdout["training"] < summary["observations"] and not holdout["refit"]
-    widths = ColourScale.widths(summary["units"], each("width"))
+    widths = ColourScale.widths(summary["units"], summary["interval"], each("width"))
     panels = [Panel(name, layers["width"], widths) for name, layers in maps.items()]
     yield "interval.png", drawn(panels, "What was held out is a gap here." * is_partial)
 

@@ -30,7 +30,8 @@ REREADING = (
     *("mask", "covariates", "error"),
 )
 GRID = ("like", "spacing_km", "crop")
-EXTRAS = ("below", "above", "draws")
+TIMES = ("every", "max_gap")
+EXTRAS = ("interval", "below", "above", "draws")
 
 
 def flag(name: str, metavar: str, help: str) -> OptionInfo:
@@ -111,6 +112,15 @@ def _shared(
     max_distance_km: Annotated[
         Number, flag("--max-distance-km", "KM", "Fill no farther than this from data.")
     ] = None,
+    every: Annotated[
+        Text, flag("--every", "STEP", "Map at regular times, such as 6h, 1D or 1month.")
+    ] = None,
+    max_gap: Annotated[
+        Text, flag("--max-gap", "SPAN", "Fill no farther than this from a time with data.")
+    ] = None,
+    interval: Annotated[
+        float, Option(metavar="LEVEL", help="The level of the intervals, such as 0.9.")
+    ] = 0.95,
     below: Annotated[
         Number, flag("--below", "X", "Add the probability of a value under this.")
     ] = None,

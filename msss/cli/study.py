@@ -1,6 +1,6 @@
 """The steps of a run, for one scene or a series: survey, fit, score, refit, map and report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -27,6 +27,7 @@ from msss.io.remote.paths import expand_paths
 from msss.io.tables.files import write_frame
 from msss.mapping import stored
 from msss.mapping.options import Settings, fit_inputs, open_data
+from msss.mapping.times import borrows, dates_to_fit, require_borrowing, times_to_map, to_read
 from msss.model.estimator import MSSS
 from msss.predict import metadata
 from msss.predict.domain import Domain
@@ -49,14 +50,25 @@ from msss.validation.holdout import Rule, Split
 _FIELD = ("variable", "long_name", "units", "quality")
 
 
-def open_study(config: Config) -> Inputs:
-    """Check every model's arguments, and then open the inputs."""
+def open_study(config: Config) -> tuple[Inputs, list[str] | None]:
+    """Check every model's arguments. Then open the inputs, and find any times asked for."""
     for name in config.models:
         with _naming(name):
             MSSS(**config.model_arguments(name)).check_arguments()
     paths = expand_paths(config.inputs, config.folder)
-    settings = _settings(config, next(iter(config.models)))
-    return open_data(paths, ReadOptions(**config.read_options()), settings, versioned=True)
+    settings = max((_settings(config, name) for name in config.models), key=borrows)
+    for name in config.models:
+        require_borrowing(config.holdout.kind, _settings(config, name))
+    asked, options = ReadOptions(**config.read_options()), _output_options(config)
+    inputs = open_data(paths, to_read(asked, settings), settings, versioned=True)
+    return inputs, times_to_map(inputs, asked, settings, options)
+
+
+def reported(config: Config, inputs: Inputs, times: Sequence[str] | None) -> Inputs:
+    """Return the dates that a run scores and reports: those that `time` names, or else all."""
+    if config.series.every or not (only := dates_to_fit(inputs, times)):
+        return inputs
+    return replace(inputs, dates=[date for date in inputs.dates if date.time in only])
 
 
 def zones_of(config: Config) -> Zones | None:
@@ -67,8 +79,11 @@ def zones_of(config: Config) -> Zones | None:
 class Study:
     """The models of a config, which has its seed, on its inputs. Work in the cache is reused."""
 
-    def __init__(self, config: Config, inputs: Inputs, cache: Cache) -> None:
+    def __init__(
+        self, config: Config, inputs: Inputs, cache: Cache, wanted: Sequence[str] | None = None
+    ) -> None:
         assert config.seed is not None
+        self.all_dates, self.wanted, inputs = inputs, wanted, reported(config, inputs, wanted)
         self.config, self.inputs, self.cache = config, inputs, cache
         times, self.work = inputs.timeline.labels, DateWork(inputs, cache)
         self.shown, self.failures = dict(zip(times, spoken(times), strict=True)), self.work.failures
@@ -86,24 +101,25 @@ class Study:
         }
         if not extents:
             self._refuse_emptiness()
-        self.domain = Domain.of(inputs)
+        self.domain = Domain.of(self.all_dates)
         self.spacing_km = min(extent.spacing_km for extent in extents.values())
         try:
             self.plane = Target.covering(extents, inputs.region, config.grid.spacing_km)
         except InputError as error:
             raise InputError(str(error).replace("spacing_km", "grid.spacing_km", 1)) from None
         target = self._native() if config.grid.native else self.plane
-        self.target = target.at(inputs.timeline, inputs)
+        self.target = target.at(inputs.timeline, inputs, wanted)
         # A covariate that the grid lacks is refused now, and not after the fit.
-        self.target.cells(self.domain, next(at for at in self.target.times if at.time in extents))
+        target.cells(self.domain, target.at(inputs.timeline, inputs, [*extents]).times[0])
         self.reused = set(times)
-        self.options = OutputOptions(max_distance_km=config.grid.max_distance_km)
+        self.options = _output_options(config)
         spec = HoldoutSpec(**config.holdout.model_dump(exclude={"refit"}))
+        work = replace(self.work, inputs=self.all_dates)
         self.validation = CrossValidation(
-            spec, config.seed, self.work, self.domain, self.target, self.options.reach_km
+            spec, config.seed, work, self.domain, self.target, self.options, times
         )
         self.refits = config.holdout.refits and bool(self.validation.folds)
-        self.masks = self.validation.masks or observed_masks(self.work)
+        self.masks = self.validation.masks or observed_masks(work)
         self.zones, self.zone_means = zones_of(config), dict[str, pd.DataFrame]()
         if self.zones:
             require_overlap(self.zones, self.target)
@@ -124,8 +140,8 @@ class Study:
         """
         config, inputs = self.config, self.inputs
         decided: dict[str, Any] = {}
-        traces, also = {}, scene_truth.LAYERS if truth else ()
-        album = Album(self.target, self.plane, [*self.shown], inputs.is_series, also)
+        traces, also = dict[str, Any](), scene_truth.LAYERS if truth else ()
+        album = Album(self.target, self.plane, self.target.timeline.labels, inputs.is_series, also)
         for name in config.models:
             with _naming(name), progress.under(name):
                 settings = _settings(config, name)
@@ -133,11 +149,11 @@ class Study:
                 fitted.observed_masks = self.masks
                 self._map(name, fitted, staging, album)
                 if self.zones:
-                    target = self.target.on_common_ground().at(inputs.timeline)
+                    target = self.target.on_common_ground().at(inputs.timeline, None, self.wanted)
                     self.zone_means[name] = zonal(fitted, self.zones, target, self.options).result
             stored.save(settings, fitted, staging / folder.model_files(config)[name]["model"])
             if not inputs.is_series:
-                traces[name] = fitted.fit.models[0].trace_
+                traces[name] = [] if self.all_dates.is_series else fitted.fit.models[0].trace_
             decided[name] = decisions(fitted) | {"text": decisions_in_words(fitted)}
             notes = fitted.fit.settings.design.notes
             del fitted  # frees the posterior before the next fit
@@ -149,6 +165,7 @@ class Study:
             **{key: field[key] for key in _FIELD},
             "synthetic": bool(field["synthetic"]),
             "seed": config.seed,
+            "interval": config.interval,
             "grid": self._describe_grid(),
             "notes": notes,
             "decided": decided,
@@ -177,7 +194,7 @@ class Study:
                 summary |= {"true_effects": scene_truth.EFFECTS, "truth": comparison.scores}
             held_out = self.split.block_edges(date.read())
             drawn = figures.scene_figures(summary, album, date, held_out, traces, comparison)
-        drawn = chain(drawn, figures.zone_figures(summary, zones, inputs.timeline))
+        drawn = chain(drawn, figures.zone_figures(summary, zones, self.target.timeline))
         figures.write_figures(staging, drawn, config.figures.format)
         page = "series.html" if inputs.is_series else "demo.html" if truth else "scene.html"
         write_report(staging / folder.REPORT, page, summary, zones)
@@ -188,11 +205,12 @@ class Study:
         """Score a model on each fold, and perhaps fit it again to everything."""
         validation, fit = self.validation, partial(fit_inputs, settings)
         # Only the fit that is mapped has its tree reported, and so searched for.
-        groups, fitted = validation.score(partial(fit, reports_tree=not self.refits))
+        only = [*self.shown] if self.refits else None
+        groups, fitted = validation.score(partial(fit, reports_tree=not self.refits, only=only))
         if self.refits or fitted is None:
             del fitted
             with progress.under("refit") if self.refits else nullcontext():
-                fitted = fit(self.inputs, self.domain, self.cache, reports_tree=True)
+                fitted = fit(self.all_dates, self.domain, self.cache, reports_tree=True)
         self.failures |= fitted.fit.failures | self.failures
         self.reused &= fitted.fit.reused
         counts, refit = {}, {"refit": self.refits}
@@ -209,11 +227,12 @@ class Study:
 
     def _map(self, name: str, fitted: FittedField, staging: Path, album: Album) -> None:
         """Write a model's grid, and picture it."""
-        config, target = self.config, self.target.at(fitted.fit.times, fitted.inputs)
+        config, target = self.config, self.target.at(fitted.fit.times, fitted.inputs, self.wanted)
         if fitted.fit.borrows:  # a date is known wherever any was seen
             target = target.on_common_ground()
         names = [*["filled"] * config.grid.native, *metadata.MEANINGS]
         names += ["depth", "distance_to_data", "outlier"]
+        names += ["time_to_data"] * (len(self.all_dates.dates) > 1)
         options = replace(self.options, out=staging / folder.model_files(config)[name]["grid"])
         album.start(name)
         with open_result(
@@ -281,6 +300,12 @@ class Study:
 def _settings(config: Config, name: str) -> Settings:
     """Return the settings of one of a config's models."""
     return Settings.among(config.arguments() | {"model": MSSS(**config.model_arguments(name))})
+
+
+def _output_options(config: Config) -> OutputOptions:
+    return OutputOptions.among(
+        config.arguments() | {"max_distance_km": config.grid.max_distance_km}
+    )
 
 
 def _survey(date: Date) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """`fit_field`: from epochs to a `Fit`, window by window if they borrow from each other."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -40,31 +40,46 @@ _NO_USE = 0.8
 _Read = dict[Epoch, Observations | Exception]
 
 
-def fit_field(epochs: Sequence[Epoch], settings: FitSettings, cache: Cache, times: Times) -> Fit:
+def fit_field(
+    epochs: Sequence[Epoch],
+    settings: FitSettings,
+    cache: Cache,
+    times: Times,
+    only: Collection[str] | None = None,
+) -> Fit:
     """Fit a field. In a series, an epoch that fails is noted and the others finish.
 
     Work that is in the `cache` already is not done again. The published model never borrows.
+    With `only` some times, the other epochs inform those, and get no fit of their own.
     """
     if not settings.is_series:
         epochs = [LoadedEpoch.of(epochs[0])]
     floor = log_floor(epochs, settings, cache, times, _fit_as_set)
     if floor is not None:
-        fit = _fit_as_set(epochs, settings.in_logs(floor), cache, times)
+        fit = _fit_as_set(epochs, settings.in_logs(floor), cache, times, only)
         # An epoch outside the sample may show that the field is not positive after all.
         if not any(BELOW_FLOOR in why for why in fit.failures.values()):
             return fit
-    return _fit_as_set(epochs, settings, cache, times)
+    return _fit_as_set(epochs, settings, cache, times, only)
 
 
-def _fit_as_set(epochs: Sequence[Epoch], settings: FitSettings, cache: Cache, times: Times) -> Fit:
+def _fit_as_set(
+    epochs: Sequence[Epoch],
+    settings: FitSettings,
+    cache: Cache,
+    times: Times,
+    only: Collection[str] | None = None,
+) -> Fit:
     if not settings.is_series:
         return Fit.of_scene(settings, times, *_fit_alone(settings, epochs[0]))
-    fit = Fit(settings, times, cache, failures={one.time: one.error for one in epochs if one.error})
+    wanted = {*(only or times.labels)}
+    failures = {one.time: one.error for one in epochs if one.error and one.time in wanted}
+    fit = Fit(settings, times, cache, failures=failures)
     epochs = [epoch for epoch in epochs if not epoch.error]
     if settings.may_borrow and len(epochs) > 1:
-        _fit_windows(fit, epochs)
+        _fit_windows(fit, epochs, wanted)
     else:
-        fit_each_alone(fit, epochs)
+        fit_each_alone(fit, [epoch for epoch in epochs if epoch.time in wanted])
     fitted = (epoch.time for epoch in epochs if epoch.time in fit.summaries)
     fit.summaries = {time: fit.summaries[time] for time in fitted}
     return fit
@@ -93,13 +108,15 @@ def _run(
             fit.reused.update([epoch.time] * is_old)
 
 
-def _fit_windows(fit: Fit, epochs: Sequence[Epoch]) -> None:
+def _fit_windows(fit: Fit, epochs: Sequence[Epoch], wanted: Collection[str]) -> None:
     design = fit.settings.design
     design.seen_by(design.satellites, is_alone=False)
     windows = plan_windows(fit.days([epoch.time for epoch in epochs]))
     read: _Read = {}
     for number, window in enumerate(windows, 1):
         core, members = ([epochs[i] for i in part] for part in window)
+        if not (core := [epoch for epoch in core if epoch.time in wanted]):
+            continue
         name = fit.cache.name("window", fit.settings.cache_key(), [one.key for one in members])
         read = {epoch: read[epoch] for epoch in members if epoch in read}
         heading = f"Window {number} of {len(windows)}"

@@ -1,8 +1,7 @@
 """`msss.fill` and `msss fill`: a complete field, with uncertainty, for each date of the input."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,12 +18,14 @@ from msss.io.tables.files import is_table_output
 from msss.mapping import stored
 from msss.mapping.mapper import warn_of
 from msss.mapping.options import Limits, Settings, ViewAngle, fit_inputs, open_data
+from msss.mapping.times import at_times, dates_to_fit, times_to_map, to_read
 from msss.model.estimator import MSSS
 from msss.predict import metadata, summary
 from msss.predict.domain import Domain
 from msss.predict.field import FittedField, by_spoken_time
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
 from msss.predict.target import Target
+from msss.predict.times import DurationLike
 from msss.predict.write import Outcome, open_result
 from msss.runtime.atomic import refuse_overwrite
 from msss.runtime.ownership import require_disposable
@@ -39,6 +40,9 @@ def fill(
     spacing_km: float | None = None,
     crop: bool = False,
     max_distance_km: float | None = None,
+    every: DurationLike | None = None,
+    max_gap: DurationLike | None = None,
+    interval: float = 0.95,
     below: float | None = None,
     above: float | None = None,
     draws: int | None = None,
@@ -73,6 +77,13 @@ def fill(
         End the grid at the region.
     max_distance_km : float, optional
         Leave the gaps that are farther than this from an observation.
+    every : str or timedelta, optional
+        Map at regular times from the first, such as "6h", "1D" or "1month". A table of stations
+        gains the rows that it lacks.
+    max_gap : str or timedelta, optional
+        Leave empty the times that are farther than this from a time with data.
+    interval : float
+        The level of ``lower`` and ``upper``.
     below, above : float, optional
         Add ``probability_below`` or ``probability_above``: the chance that a new observation is
         under or over this value, in the field's units.
@@ -88,18 +99,19 @@ def fill(
     out : path, optional
         Stream the result to this file, as the command does, and return None.
     **reading
-        `keep`, `quality`, `time`, `level`, `group`, `crs`, `error`, `missing`, `where`,
-        `time_from_name` and `window_minutes`, as in `msss.read`.
+        `keep`, `quality`, `level`, `group`, `crs`, `error`, `missing`, `where`, `time_from_name`
+        and `window_minutes`, as in `msss.read`. `time` names the times to map, as in
+        `Mapper.predict`; the other dates still inform them.
 
     Returns
     -------
     xarray.Dataset or DataFrame
         With the dimensions, coordinates and units of `data`, or a table's rows, in time order:
         ``filled`` (the observed values, and the mean in the gaps), ``mean``, ``sd``, ``lower`` and
-        ``upper`` (95%, for a new observation), ``sd_field`` (without noise),
-        ``distance_to_data`` (km) and ``outlier`` (1 where an observation was set aside). A very
-        large result, or that of a cube in dask arrays, is in dask arrays that read a temporary
-        file.
+        ``upper`` (for a new observation), ``sd_field`` (without noise), ``distance_to_data`` (km),
+        ``outlier`` (1 where an observation was set aside) and, in a series, ``time_to_data`` (days
+        to that place's nearest observation). A very large result, or that of a cube in dask arrays,
+        is in dask arrays that read a temporary file.
 
     Examples
     --------
@@ -126,9 +138,11 @@ def fill_with(
 ) -> Outcome:
     """Fit the data and fill it, as `fill` does. Mistakes show before the fit."""
     inputs = open_to_fill(data, read_options, settings, options)
-    fit = partial(fit_inputs, settings, inputs)
+    times = times_to_map(inputs, read_options, settings, options)
+    only = None if save or options.draws else dates_to_fit(inputs, times)
+    fit = partial(fit_inputs, settings, inputs, only=only)
     keep = partial(stored.save, settings, path=save) if save else None
-    outcome = fill_inputs(inputs, options, fit, save, keep)
+    outcome = fill_inputs(inputs, options, fit, save, keep, times, len(inputs.dates) > 1)
     return replace(outcome, text=outcome.text + f"\nWrote {save}" * bool(save))
 
 
@@ -138,11 +152,13 @@ def fill_inputs(
     fit: Callable[[Domain], FittedField],
     save: FilePath | None,
     keep: Callable[[FittedField], None] | None,
+    times: Sequence[str] | None = None,
+    is_whole_series: bool = False,
 ) -> Outcome:
-    """Fill some inputs by what `fit` gives, which `keep` then writes to `save`."""
+    """Fill some inputs at their own or other `times` by a `fit`, which `keep` writes to `save`."""
     out = options.out
     as_rows = options.spacing_km is None if out is None else is_table_output(out)
-    targets = fill_targets(inputs, options, as_rows)
+    targets, notes = at_times(fill_targets(inputs, options, as_rows), inputs, times, options)
     grid_files = [origin] if isinstance(origin := targets[0].origin, str) else []
     for path in filter(None, (out, save)):
         refuse_overwrite(path, [*inputs.files, *grid_files])
@@ -151,14 +167,14 @@ def fill_inputs(
     if out and save and os.path.realpath(out) == os.path.realpath(save):
         raise InputError(f"{out} cannot hold both the result and the model. Give two names.")
     domain, timeline = Domain.of(inputs), inputs.timeline
-    targets = [target.at(timeline, inputs) for target in targets]
-    targets = [target for target in targets if target.times]
-    readable = (time for time in targets[0].times if not (time.date and time.date.error))
-    targets[0].cells(domain, next(readable))  # refuses a covariate that the places lack
+    readable = [time for time in targets[0].times if not (time.date and time.date.error)]
+    for time in readable[:1]:
+        targets[0].cells(domain, time)  # refuses a covariate that the places lack
 
     first, crs = inputs.opened[0], inputs.first.field.grid.crs
     on_earth = not (crs and crs.is_engineering)
     names = ["filled", *metadata.MEANINGS, *["distance_to_data"] * on_earth, "outlier"]
+    names += ["time_to_data"] * is_whole_series
     # float32 would round the observed values, and the mean of a field stored more finely.
     exact = ["filled", *["mean", "lower", "upper", "draws"] * (first.variable.dtype.itemsize > 4)]
     with open_result(targets, inputs.description, names, options, exact) as result:
@@ -168,7 +184,7 @@ def fill_inputs(
         if keep:
             keep(fitted)
     steps = {step.time: step.scene.field.step for step in reversed(first.steps)}
-    lines = summary.fill_in_words(fitted, result)
+    lines = summary.fill_in_words(fitted, result) + notes
     lines += [f"Wrote {out}"] * bool(out)
     failures = fitted.failures | by_spoken_time(result.failures, timeline) | fitted.failures
     return Outcome(result.in_memory(steps), "\n".join(lines), failures, inputs)
@@ -180,7 +196,8 @@ def open_to_fill(
     """Open the data, which may be an array that lies nowhere unless distances are asked for."""
     if isinstance(data, np.ndarray):
         raise InputError("fill takes no bare array. Wrap it in xarray.DataArray.")
-    return open_data(data, read_options, settings, anywhere=options.max_distance_km is None)
+    anywhere = options.max_distance_km is None
+    return open_data(data, to_read(read_options, settings), settings, anywhere=anywhere)
 
 
 def fill_targets(inputs: Inputs, options: OutputOptions, as_rows: bool = False) -> list[Target]:
@@ -191,7 +208,7 @@ def fill_targets(inputs: Inputs, options: OutputOptions, as_rows: bool = False) 
             raise InputError("Give either like or spacing_km, not both.")
         targets = [Target.like(options.like, inputs.region, inputs)]
     elif first.is_points and not as_rows:
-        targets = [_map_of_points(inputs, spacing_km)]
+        targets = [Target.of_points(inputs, spacing_km)]
     elif spacing_km is not None:
         raise InputError(
             f"spacing_km is only for a map of points: {inputs.opened[0].label} is filled at its "
@@ -201,17 +218,3 @@ def fill_targets(inputs: Inputs, options: OutputOptions, as_rows: bool = False) 
         are_dates = inputs.is_series and all(opened.is_table for opened in inputs.opened)
         targets = [*map(Target.of_input, inputs.opened)] if are_dates else [first]
     return [target.cropped(options.crop) for target in targets]
-
-
-def _map_of_points(inputs: Inputs, spacing_km: float | None) -> Target:
-    """Return the grid whose cells some points are, or else a new one with all its cells wanted."""
-    if spacing_km is None and (lattice := Target.of_input_grid(inputs)):
-        return lattice
-    extents = {}
-    for date in inputs.dates:
-        with suppress(*[InputError] * inputs.is_series):  # the fit reports a bad date
-            (obs := date.read()).require(2, date.description)
-            extents[date.time] = obs.data_extent.extent
-    if not extents:
-        inputs.dates[0].read().require(2, inputs.description)
-    return replace(Target.covering(extents, inputs.region, spacing_km), areas={})

@@ -26,7 +26,7 @@ from msss.predict.domain import NOWHERE
 from msss.predict.draws import sample
 from msss.predict.field import FittedField
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
-from msss.predict.target import WantedTimes
+from msss.predict.times import DurationLike, WantedTimes
 from msss.predict.write import predict
 from msss.predict.zonal import zonal
 from msss.runtime.progress import shown
@@ -150,6 +150,9 @@ class Mapper(Settings, BaseEstimator):
         like: PlacesLike | None = None,
         spacing_km: float | None = None,
         time: WantedTimes | None = None,
+        every: DurationLike | None = None,
+        max_gap: DurationLike | None = None,
+        interval: float = 0.95,
         below: float | None = None,
         above: float | None = None,
         draws: int | None = None,
@@ -170,6 +173,8 @@ class Mapper(Settings, BaseEstimator):
             The cell size of a new grid, over the region or else the data.
         time : int, str, datetime or a list of them, optional
             The times to predict. The default is all those that were fitted.
+        every, max_gap, interval
+            As in `msss.fill`. With a list of times, `every` runs from the first to the last.
         below, above : float, optional
             Add ``probability_below`` or ``probability_above``: the chance that a new observation is
             under or over this value, in the field's units.
@@ -187,8 +192,8 @@ class Mapper(Settings, BaseEstimator):
         Returns
         -------
         DataFrame or xarray.Dataset
-            The table's rows, or the grid, with ``mean``, ``sd``, ``lower`` and ``upper`` (95%, for
-            a new observation) and ``sd_field`` (without noise). They are NaN outside the region or
+            The table's rows, or the grid, with ``mean``, ``sd``, ``lower`` and ``upper`` (for a
+            new observation) and ``sd_field`` (without noise). They are NaN outside the region or
             the mask, beyond every satellite's horizon and where a covariate is missing.
         """
         options = OutputOptions.among(locals() | {"draw_seed": random_state})
@@ -203,6 +208,9 @@ class Mapper(Settings, BaseEstimator):
         like: PlacesLike | None = None,
         spacing_km: float | None = None,
         time: WantedTimes | None = None,
+        every: DurationLike | None = None,
+        max_gap: DurationLike | None = None,
+        interval: float = 0.95,
         below: float | None = None,
         above: float | None = None,
         random_state: RandomState = None,
@@ -220,7 +228,7 @@ class Mapper(Settings, BaseEstimator):
         like, spacing_km
             The grid whose cells are averaged, as in `predict`. The default is a new one, about as
             fine as the data.
-        time, random_state, **reading
+        time, every, max_gap, interval, random_state, **reading
             As in `predict`.
         below, above : float, optional
             Add the probability that the zone's mean is under or over this value.
@@ -231,7 +239,7 @@ class Mapper(Settings, BaseEstimator):
         -------
         DataFrame
             A row for each ``zone`` and, in a series, ``time``: ``mean``, ``sd``, ``lower`` and
-            ``upper`` (95%). They are for the zone's ``covered_share`` that can be predicted, of
+            ``upper``. They are for the zone's ``covered_share`` that can be predicted, of
             which the ``observed_share`` held data.
         """
         options = OutputOptions.among(locals() | {"draw_seed": random_state})
@@ -272,6 +280,7 @@ class Mapper(Settings, BaseEstimator):
         like: PlacesLike | None = None,
         spacing_km: float | None = None,
         time: WantedTimes | None = None,
+        every: DurationLike | None = None,
         **reading: object,
     ) -> np.ndarray | xr.DataArray:
         """Return joint draws of the field, without noise, at places given as to `predict`.
@@ -284,7 +293,7 @@ class Mapper(Settings, BaseEstimator):
         """
         if not isinstance(n_samples, Integral) or n_samples < 1:
             raise InputError(f"n_samples is {n_samples!r}. Give a whole number from 1 up.")
-        target = self.field_.target(places, OutputOptions(like, spacing_km), time, reading)
+        target = self.field_.target(places, OutputOptions.among(locals()), time, reading)
         return sample(self.field_, target, int(n_samples), generator(random_state))
 
     def save(self, path: FilePath) -> None:

@@ -1,6 +1,6 @@
 """The options that say how to fit, and the one way from them and some data to a fit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 
 from sklearn.base import clone
@@ -61,11 +61,12 @@ def fit_inputs(
     domain: Domain | None = None,
     cache: Cache | None = None,
     reports_tree: bool = False,
+    only: Collection[str] | None = None,
 ) -> FittedField:
     """Fit what `open_data` gave. Work that is in the `cache` already is not done again.
 
     With `reports_tree`, the summaries describe the selected tree, which a default model must then
-    search for.
+    search for. With `only` some times, the other dates just inform those.
     """
     names = [item.name for item in inputs.covariates]
     design = Design(names, inputs.satellites, zenith_rule(settings.view_zenith))
@@ -73,7 +74,7 @@ def fit_inputs(
     resolved = FitSettings(
         model, design, bool(settings.across_time), inputs.is_series, reports_tree
     )
-    return FittedField.of(inputs, resolved, domain, cache or Cache())
+    return FittedField.of(inputs, resolved, domain, cache or Cache(), only)
 
 
 def seed_of(settings: Settings) -> int:

@@ -12,6 +12,7 @@ import jinja2
 import pandas as pd
 from ruamel.yaml import YAML
 
+from msss.predict.metadata import percent
 from msss.report.diagnostics import HOLDOUT_NAMES
 from msss.runtime.text import shortened
 
@@ -56,6 +57,7 @@ def write_report(
     pages.filters |= {"percent": _percent, "listed": _listed, "yaml": _yaml}
     pages.tests["starts_with"] = str.startswith
     pages.globals |= {"embedded": embedded, "holdouts": HOLDOUT_NAMES}
+    pages.globals |= {"level": percent(summary["interval"]), "nominal": summary["interval"]}
     pages.globals |= {"next_figure": itertools.count(1).__next__, "in_time_order": in_time_order}
     units = "" if summary["units"] in (None, "1") else summary["units"]
     page = pages.get_template(template).stream(run=summary, units=units, zones=_zone_rows(zones))
