@@ -9,6 +9,7 @@ import datetime
 import re
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import cast
@@ -29,19 +30,23 @@ _DAY, _MIDNIGHT = 86_400.0, "T00:00:00"
 _PERIODS = ((1, 1, 10), (28, 31, 7), (360, 366, 4))
 _ISO = re.compile(r"(-?\d{1,4})-(\d\d?)-(\d\d?)(?:[T _](\d\d?)(?::(\d\d?)(?::(\d\d?))?)?)?")
 _GREGORIAN = ("standard", "proleptic_gregorian")
+# numpy reads many such times far sooner than cftime, and agrees with it.
+_MANY, _MODERN = 100, re.compile(r"(1[6-9]|2\d)\d\d-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d+)?)?")
 
 
 @dataclass(frozen=True, eq=False)
 class Times:
     """Some times in order, with their CF calendar and, if they pool steps, when each `ends`.
 
-    `bounds` has the start and the end of each time that stands for a period.
+    `bounds` has the start and the end of each time that stands for a period. If rows have times
+    of their own, these are the starts of the round periods, `period` seconds long, that hold any.
     """
 
     labels: Sequence[str]
     calendar: str = "standard"
     ends: Sequence[str] = ()
     bounds: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    period: float = 0.0
 
     @cached_property
     def seconds(self) -> np.ndarray:
@@ -79,7 +84,7 @@ class Times:
         for times in (other, self):
             ends |= zip(times.labels, times.ends or times.labels, strict=True)
         labels, bounds = sorted(ends), {**other.bounds, **self.bounds}
-        return Times(labels, self.calendar, [ends[time] for time in labels], bounds)
+        return Times(labels, self.calendar, [ends[time] for time in labels], bounds, self.period)
 
     def choose(self, time: TimeLike, label: str) -> list[int]:
         """Return the positions that an index, a date or the start of an ISO time picks."""
@@ -101,6 +106,9 @@ class Times:
         found: set[str] = set()
         several = np.ndim(cast(ArrayLike, wanted))
         for time in cast(Iterable[TimeLike], wanted if several else [wanted]):
+            if self.period and self.is_dated and _ISO.match(text := _as_text(time)):
+                found.update(from_seconds(to_seconds([text], self.calendar), self.calendar))
+                continue
             try:
                 found.update(self.labels[i] for i in self.choose(time, "The model"))
             except InputError:
@@ -117,6 +125,8 @@ class Times:
 
         It may lie among a date's pooled steps, be moments away, or be a day that has one date.
         """
+        if self.period:
+            return time + _MIDNIGHT * is_day(time)
         if is_day(time):
             start = bisect(self.labels, time)
             same_day = [other for other in self.labels[start : start + 2] if other.startswith(time)]
@@ -174,6 +184,9 @@ class Times:
 
 def to_seconds(texts: Sequence[str], calendar: str = "standard") -> np.ndarray:
     """Return ISO times as seconds since 1970, counted in `calendar`."""
+    if len(texts) > _MANY and calendar in _GREGORIAN and all(map(_MODERN.fullmatch, texts)):
+        with suppress(ValueError):
+            return np.array(texts, "M8[s]").astype(np.float64)
     dates = []
     for text in texts:
         parts = match.groups("0") if (match := _ISO.match(str(text))) else ()
@@ -190,6 +203,11 @@ def to_seconds(texts: Sequence[str], calendar: str = "standard") -> np.ndarray:
 def from_seconds(seconds: ArrayLike, calendar: str = "standard") -> list[str]:
     """Return seconds since 1970, counted in `calendar`, as ISO times."""
     return as_iso(cftime.num2date(np.ravel(seconds), TIME_UNITS, calendar))
+
+
+def label_like(time: str, seconds: float, calendar: str) -> str:
+    """Return the label of a moment: a date if this other `time` is one, or else a number."""
+    return from_seconds(seconds, calendar)[0] if is_date(time) else f"{seconds / _DAY:.12g}"
 
 
 def as_iso(dates: Iterable[cftime.datetime]) -> list[str]:

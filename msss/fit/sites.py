@@ -1,7 +1,7 @@
 """The places at which the epochs of a window are compared.
 
 Pixels of fixed grids and stations come back date after date, and each keeps a record. Swaths
-and drifting points do not, and are binned into cells.
+do not, and are binned into cells. Sparse tracks have no sites: see `msss.fit.tracks`.
 """
 
 import hashlib
@@ -65,7 +65,7 @@ class SharedPlaces:
         """Return the sites of some dates' places, in the cells of any `earlier` that are binned."""
         thinned = np.hstack([np.array(date)[:, :: len(date[0]) // _SAMPLED + 1] for date in dates])
         projection = fitting_projection(*thinned) if on_earth else Projection(NOWHERE)
-        is_binned = not _come_back(dates)
+        is_binned = not come_back(dates)
         places = cls(np.empty(0, complex), projection, 1.0, is_binned, is_gridded or is_binned)
         if earlier and earlier.is_binned:
             places, is_binned = replace(earlier, keys=places.keys), True
@@ -292,7 +292,7 @@ def _precedes(key: complex, other: complex) -> bool:
     return key.real < other.real or (key.real == other.real and key.imag < other.imag)
 
 
-def _come_back(dates: Sequence[LonLat]) -> bool:
+def come_back(dates: Sequence[LonLat]) -> bool:
     """Return whether a fair share of the places are seen on more than one date."""
     # The sample goes by the place itself, so that a place is in it on every date or on none.
     share = _SAMPLED / max(len(lon) for lon, _ in dates)

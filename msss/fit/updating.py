@@ -18,6 +18,8 @@ from msss.fit import anomalies
 from msss.fit.field import Fit
 from msss.fit.fitting import fit_each_alone, fit_window, readable
 from msss.fit.sites import place_keys
+from msss.fit.tracks.field import TrackFit
+from msss.fit.tracks.fitting import with_tracks
 from msss.runtime.cache import without_iterators
 from msss.temporal.windows import BLOCK, window_around
 
@@ -49,6 +51,8 @@ def with_epochs(
     lone_scene : callable
         Gives values that stand for a fitted epoch which was in no window.
     """
+    if isinstance(fit, TrackFit):
+        return with_tracks(fit, _read(fit, epochs), times)
     settings = replace(fit.settings, is_series=True)
     summaries = {time: dict(summary) for time, summary in fit.summaries.items()}
     new = Fit(settings, times, fit.cache, summaries, dict(fit.failures))
@@ -71,13 +75,17 @@ def with_epochs(
     return new
 
 
-def _add_window(fit: Fit, core: Sequence[Epoch], lone_scene: Callable[[], Observations]) -> None:
+def _read(fit: Fit, epochs: Sequence[Epoch]) -> dict[Epoch, Observations]:
     read: dict[Epoch, Observations | Exception] = {}
-    tables = readable(fit, core, read)
+    tables = readable(fit, epochs, read)
     for error in read.values():
         if isinstance(error, Exception):
             raise error
-    fresh = {epoch.time: epoch for epoch in core}
+    return tables
+
+
+def _add_window(fit: Fit, core: Sequence[Epoch], lone_scene: Callable[[], Observations]) -> None:
+    tables, fresh = _read(fit, core), {epoch.time: epoch for epoch in core}
     times = [time for time in fit.times.labels if time in fit.summaries or time in fresh]
     members = window_around(fit.days(times), np.flatnonzero(np.isin(times, [*fresh])))
     old = [times[number] for number in members if times[number] in fit.summaries]

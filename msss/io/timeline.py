@@ -1,9 +1,11 @@
 """The times of the inputs' steps and rows, and which steps make one date."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from msss.data.times import SAME_MOMENT_SECONDS, Times
 from msss.io.cf.times import calendar_of, clock_texts, sample_clocks
@@ -11,6 +13,11 @@ from msss.io.field import Field
 from msss.io.tables.catalog import TableCatalog
 
 STEP_NAME = "index of the time step"
+# In seconds, from a thousand days down.
+_ROUND_PERIODS = 86_400_000, 8_640_000, 864_000, 86_400, 21_600, 3600, 600, 60, 10, 1
+_FEWEST_PERIODS, _ROWS_A_PERIOD = 3, 50_000
+# Fewer rows than this make no map, and more times than this are no handful of surveys.
+_FEWEST_FOR_A_MAP, _MANY_TIMES = 5, 400
 
 
 def time_of(field: Field) -> str:
@@ -83,6 +90,36 @@ def group_steps(
         else:
             groups.append([step])
     return groups
+
+
+def period_for(groups: Sequence[Sequence[TimeStep]]) -> float:
+    """Return the seconds of the periods to keep rows in if they have times of their own, or 0.
+
+    They have if they were taken one after another, as from a ship, and not as maps.
+    """
+    steps = [step for group in groups for step in group]
+    if len(groups) < 2 or any(len(step.scene.field.grid.dims) > 1 for step in steps):
+        return 0.0
+    sizes = np.array([sum(step.size for step in group) for group in groups])
+    rows = sizes.sum()
+    is_thin = 2 * sizes[sizes < _FEWEST_FOR_A_MAP].sum() > rows
+    if not is_thin and len(groups) <= _MANY_TIMES:
+        return 0.0
+    grids = {id(step.scene.field.grid): step.scene.field.grid for step in steps}.values()
+    lon, lat = np.hstack([grid.lonlat() for grid in grids])
+    places = len(pd.unique(lat + 1j * lon))
+    # Stations report together: a row mostly shares its time, and a time has a fair share of them.
+    if 2 * sizes[sizes > 1].sum() > rows and 50 * rows > places * len(groups) and rows > 4 * places:
+        return 0.0
+    seconds = np.array([group[0].seconds for group in groups])
+    least = min(max(_FEWEST_PERIODS, rows // _ROWS_A_PERIOD), len(groups))
+    return next((float(p) for p in _ROUND_PERIODS if len(np.unique(seconds // p)) >= least), 0.0)
+
+
+def group_by_period(steps: Sequence[TimeStep], period: float) -> list[list[TimeStep]]:
+    """Group steps by the round period that holds them."""
+    in_order = sorted(steps, key=lambda step: step.seconds)
+    return [[*group] for _, group in groupby(in_order, lambda step: step.seconds // period)]
 
 
 def _joins(group: list[TimeStep], step: TimeStep, window_minutes: float | None) -> bool:

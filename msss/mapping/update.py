@@ -47,7 +47,9 @@ def open_new(
         raise InputError("The model's data had no dates, so no later scene can be placed in time.")
     options: dict[str, Any] = old.reading | given
     variable = options.pop("variable", None) or old.description.get("variable")
-    inputs = open_data(data, ReadOptions.of(variable, options), settings)
+    inputs = open_data(
+        data, ReadOptions.of(variable, options), settings, period=old.fit.times.period
+    )
     _refuse_another_field(inputs, old)
     minutes = inputs.options.window_minutes
     for date in inputs.dates:

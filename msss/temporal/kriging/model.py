@@ -1,0 +1,138 @@
+"""The fitted process, and kriging with it: means, variances and joint errors at any points."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from msss.runtime.parallel import map_slices
+from msss.temporal.kriging.covariance import LASTING, PASSING, Solved, solve
+from msss.temporal.kriging.rows import Neighbours, Rows
+from msss.temporal.kriging.simulation import prior_draws, row_noise
+
+#: The prior degrees of freedom of the local variance, against one for each neighbour.
+LOCAL_DF = 10
+# A neighbour that does not count has so many times the field's variance as noise.
+_ABSENT = 1e12
+_TARGETS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """All that is estimated.
+
+    Attributes
+    ----------
+    scales : ndarray
+        See `covariance`.
+    noise : ndarray
+        For each source, the variance of a row of unit weight.
+    slopes, slope_covariance : ndarray
+        Of the rows' columns.
+    metrics : ndarray
+        Of the search for neighbours.
+    inflation, t_df : float
+        The factor on the variances, and the Student's t, that fit the errors of prediction.
+    """
+
+    scales: np.ndarray
+    noise: np.ndarray
+    slopes: np.ndarray
+    slope_covariance: np.ndarray
+    metrics: np.ndarray
+    inflation: float = 1.0
+    t_df: float = np.inf
+
+    def noise_of(self, rows: Rows) -> np.ndarray:
+        """Return each row's noise variance."""
+        return self.noise[rows.sources] / rows.weights
+
+    def solve(
+        self, rows: Rows, near: np.ndarray, counts: np.ndarray, targets: np.ndarray
+    ) -> tuple[Solved, np.ndarray, np.ndarray]:
+        """Return the kriging systems, the residuals that they predict, and the local variance.
+
+        That is a factor: how much more the neighbours vary than the covariance expects.
+        """
+        absent = _ABSENT * self.scales[:, [LASTING, PASSING]].sum()
+        noise = np.where(counts, self.noise[rows.sources[near]] / rows.weights[near], absent)
+        residuals = rows.values[near] - rows.columns[near] @ self.slopes
+        solved = solve(self.scales, rows.points, near, noise, residuals, targets)
+        squares = np.einsum("nk,nk->n", solved.precise, residuals)
+        local = (LOCAL_DF + squares) / (LOCAL_DF + counts.sum(axis=1))
+        return solved, np.einsum("nk,nk->n", solved.weights, residuals), local
+
+
+def unexplained(
+    rows: Rows, near: np.ndarray, weights: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """Return what kriging misses of the targets' columns, by which errors in the slopes count."""
+    return columns - np.einsum("nk,nkc->nc", weights, rows.columns[near])
+
+
+class Kriged(NamedTuple):
+    """The field's `mean` and `variance` at some points, and the `local` factor for the noise."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    local: np.ndarray
+
+
+class Kriging:
+    """A process given some rows. What it says of a point does not depend on the others asked."""
+
+    def __init__(self, process: Process, rows: Rows) -> None:
+        self.process, self.rows = process, rows
+        self.neighbours = Neighbours(rows.points, process.metrics)
+
+    def predict(self, points: np.ndarray, columns: np.ndarray) -> Kriged:
+        """Return the field's distribution at some points, which have these covariates."""
+
+        def moments(part: slice) -> np.ndarray:
+            return np.array(self._krige(points[part], columns[part])[0])
+
+        parts = map_slices(moments, len(points), _TARGETS_AT_ONCE)
+        return Kriged(*np.hstack([np.zeros((3, 0)), *parts]))
+
+    def draw(
+        self, points: np.ndarray, columns: np.ndarray, count: int, seed: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean, and `count` joint draws of its normal errors, a row a point.
+
+        Each draw is what kriging misses of a simulated field, from simulated rows. A `seed`
+        gives the same fields, whatever the points.
+        """
+        process, rows = self.process, self.rows
+        normal = np.random.default_rng([seed, 0]).standard_normal((len(process.slopes), count))
+        values, vectors = np.linalg.eigh(process.slope_covariance)
+        slope_errors = vectors * np.sqrt(values.clip(0)) @ normal
+
+        def drawn(part: slice) -> np.ndarray:
+            kriged, near, weights, missed = self._krige(points[part], columns[part])
+            used, which = np.unique(near, return_inverse=True)
+            given = rows.take(used)
+            fields = prior_draws(process.scales, np.r_[given.points, points[part]], count, seed)
+            seen, errors = np.split(fields, [len(used)])
+            seen += np.sqrt(process.noise_of(given))[:, None] * row_noise(given, count, seed)
+            starts = np.arange(len(near) + 1) * near.shape[1]
+            errors -= sparse.csr_array((weights.ravel(), which.ravel(), starts)) @ seen
+            errors = np.sqrt(kriged.local)[:, None] * errors + missed @ slope_errors
+            return np.c_[kriged.mean, errors]
+
+        found = np.vstack(
+            [np.zeros((0, 1 + count)), *map_slices(drawn, len(points), _TARGETS_AT_ONCE)]
+        )
+        return found[:, 0], found[:, 1:]
+
+    def _krige(
+        self, points: np.ndarray, columns: np.ndarray
+    ) -> tuple[Kriged, np.ndarray, np.ndarray, np.ndarray]:
+        process, (near, counts) = self.process, self.neighbours.find(points)
+        solved, residual, local = process.solve(self.rows, near, counts, points)
+        missed = unexplained(self.rows, near, solved.weights, columns)
+        local *= process.inflation
+        of_slopes = np.einsum("nc,nc->n", missed @ process.slope_covariance, missed)
+        variance = local * solved.variance.clip(0) + of_slopes
+        mean = residual + columns @ process.slopes
+        return Kriged(mean, variance, local), near, solved.weights, missed
