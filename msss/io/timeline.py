@@ -1,13 +1,14 @@
 """The times of the inputs' steps and rows, and which steps make one date."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from msss.data.times import SAME_MOMENT_SECONDS, Times
+from msss.data.times import SAME_MOMENT_SECONDS, Times, label_like
+from msss.errors import InputError
 from msss.io.cf.times import calendar_of, clock_texts, sample_clocks
 from msss.io.field import Field
 from msss.io.tables.catalog import TableCatalog
@@ -50,6 +51,24 @@ def rows_by_time(field: Field) -> tuple[Times, list[np.ndarray]] | None:
     if not rows:
         return None
     return Times(clock_texts(clock, distinct, catalog.label), calendar_of(clock)), rows
+
+
+def rows_by_period(
+    times: Times, rows: Sequence[np.ndarray], timeline: Times
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Regroup what `rows_by_time` gave: each period of a timeline, its rows and their seconds."""
+    if times.is_dated != timeline.is_dated:
+        kinds = ["numbered steps", "dates"]
+        raise InputError(
+            f"The places' times are {kinds[times.is_dated]}, but the model's are "
+            f"{kinds[timeline.is_dated]}."
+        )
+    seconds = np.full(max(some[-1] for some in rows) + 1, np.nan)
+    in_calendar = Times(times.labels, timeline.calendar).seconds
+    seconds[np.concatenate(rows)] = in_calendar.repeat([*map(len, rows)])
+    starts = seconds // timeline.period * timeline.period
+    for start, some in zip(*_grouped(starts, np.isfinite(starts)), strict=True):
+        yield label_like(timeline.labels[0], start, timeline.calendar), some, seconds[some]
 
 
 def _grouped(values: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -129,12 +129,10 @@ def test_a_dated_table_of_cells_returns_to_its_grid(tmp_path):
     assert result.filled.notnull().all()
 
 
-def test_ambiguous_dates_and_tracks_are_refused_with_the_cause():
+def test_ambiguous_dates_are_refused_and_a_track_can_be_pooled():
     with pytest.raises(InputError, match="03/04/2020"):
         msss.fill(stations(20).assign(date=["03/04/2020", "04/05/2020"] * 10))
     track = stations(50).assign(time=pd.date_range("2020", periods=50, freq="min"))
-    with pytest.raises(InputError, match=r"50 different times.*window_minutes"):
-        msss.fill(track)
     assert msss.fill(track, window_minutes=1e9, **QUICK)["mean"].notnull().all()
     np.testing.assert_array_equal(msss.read(track).time, track.time)
 

@@ -39,7 +39,7 @@ class TrackEpochFit(EpochFit):
         """Return the distribution of a new observation, of precision `weights`, at each place."""
         encoding, process = self.encoding, self.kriging.process
         mean, variance, local = self.kriging.predict(*self._places(at))
-        mean, noise = mean + encoding.centre, local * process.noise[0]
+        mean, noise = mean + encoding.centre, local * process.noise
         if weights is not None and encoding.weight:
             noise *= encoding.weight / (weights * encoding.scale.slope(mean) ** 2)
         return Predictive(encoding.scale, mean, variance, noise, process.t_df)
@@ -92,7 +92,7 @@ class TrackFit(Fit):
         record = self.cache.get(self.summaries[time]["key"]) if time in self.summaries else {}
         return TrackEpochFit(
             None,
-            **{name: record[name] for name in ("outlier_rows", "outliers") if record},
+            **{name: record[name] for name in record if name.startswith("outlier")},
             kriging=kriging,
             encoding=self.model.encoding,
             design=self.settings.design,

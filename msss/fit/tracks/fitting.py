@@ -146,7 +146,7 @@ def _estimated(rows: Rows, encoding: Encoding, settings: FitSettings) -> tuple[E
     nothing, marked = rows.take(slice(0)), np.zeros(rows.size, bool)
     if _screens(encoding, settings):
         marked = suspects(rows, nothing, plain_metrics(rows.points))
-    guess = first_guess(trusted := rows.take(~marked), 1)
+    guess = first_guess(trusted := rows.take(~marked))
     process = estimate(trusted, guess, guess, is_rough=True)
     rows = rows.take(~outliers_among(rows, marked, nothing, process))
     wanted, cycles = [*range(1 + len(encoding.means))], list[float]()
@@ -230,7 +230,7 @@ def _described(model: TrackModel, settings: FitSettings) -> Record:
     slopes = Slopes(process.slopes[covariates] / encoding.sds, sds[covariates] / encoding.sds)
     return {
         "unselected": "shrink",
-        "noise_sd": float(np.sqrt(process.noise[0])),
+        "noise_sd": float(np.sqrt(process.noise)),
         "transform": encoding.scale.transform,
         "bounds": [*encoding.scale.bounds],
         "covariates": slopes.describe(settings.design.names),

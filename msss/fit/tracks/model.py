@@ -70,8 +70,7 @@ class Encoding:
         weights = (
             weights / self.weight if self.weight and weights is not None else np.ones(obs.count)
         )
-        weights, sources = weights.clip(max=self.most_weight), np.zeros(obs.count, np.int64)
-        return Rows(points, values - self.centre, weights, columns, sources)
+        return Rows(points, values - self.centre, weights.clip(max=self.most_weight), columns)
 
 
 def cycles_within(days: np.ndarray, calendar: str) -> list[float]:

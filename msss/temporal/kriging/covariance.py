@@ -1,8 +1,8 @@
 """A covariance in space and time, and the small kriging systems that it gives.
 
 It is a sum of scales. Each is Matérn 3/2 in space, times a lasting variance plus a passing one
-whose correlation falls exponentially with the lag. A *point* is a row of x, y, z and time, where z
-runs along the Earth's axis and has ranges of its own, since fields vary less along a parallel.
+whose correlation in time is a mixture of an exponential and a Matérn 3/2. A *point* is a row of x,
+y, z and time. z runs along the Earth's axis and has its own ranges, as fields vary less by longitude.
 """
 
 from typing import NamedTuple
@@ -11,8 +11,9 @@ import numpy as np
 
 from msss.runtime.compiled import inner_kernel, simd_kernel
 
-#: The columns of a table of scales: two variances, 1 / duration, and 1 / range² in x, y and in z.
-LASTING, PASSING, RATE, ACROSS, ALONG = range(5)
+#: The columns of a table of scales: two variances, 1 / duration, the odds of the smooth part of
+#: the mixture in time, and 1 / range² in x and y, and in z.
+LASTING, PASSING, RATE, SMOOTH, ACROSS, ALONG = range(6)
 # So many systems are solved side by side, in the lanes of the processor's vectors.
 _LANES = 32
 
@@ -46,7 +47,8 @@ def between(scales: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Return the field's covariance over some steps, which are given as points are."""
     x, y, z, lag = steps.T[..., None]
     reach = np.sqrt((x**2 + y**2) * scales[:, ACROSS] + z**2 * scales[:, ALONG])
-    in_time = scales[:, LASTING] + scales[:, PASSING] * np.exp(-np.abs(lag) * scales[:, RATE])
+    age, smooth = np.abs(lag) * scales[:, RATE], scales[:, SMOOTH] / (1 + scales[:, SMOOTH])
+    in_time = scales[:, LASTING] + scales[:, PASSING] * (1 + smooth * age) * np.exp(-age)
     return ((1 + reach) * np.exp(-reach) * in_time).sum(axis=-1)
 
 
@@ -114,9 +116,11 @@ def _fill_row(
     for s in range(len(scales)):
         lasting, passing, rate = scales[s, LASTING], scales[s, PASSING], scales[s, RATE]
         wide, high = scales[s, ACROSS], scales[s, ALONG]
+        smooth = scales[s, SMOOTH] / (1 + scales[s, SMOOTH])
         for n in range((i + 1) * _LANES):
-            reach = np.sqrt(across[n] * wide + along[n] * high)
-            row[n] += (1 + reach) * _decay(reach) * (lasting + passing * _decay(lag[n] * rate))
+            reach, age = np.sqrt(across[n] * wide + along[n] * high), lag[n] * rate
+            in_time = lasting + passing * (1 + smooth * age) * _decay(age)
+            row[n] += (1 + reach) * _decay(reach) * in_time
 
 
 @inner_kernel
@@ -165,7 +169,7 @@ def derivatives(
     Each row of `left` and `right` goes with a set of `points`, whose covariance matrix is K.
     """
     count, size = left.shape
-    found, pairs = np.empty((count, len(scales), 5)), np.empty((4, size * (size + 1) // 2))
+    found, pairs = np.empty((count, len(scales), 6)), np.empty((4, size * (size + 1) // 2))
     across, along, lag, share = pairs[0], pairs[1], pairs[2], pairs[3]
     for target in range(count):
         at, a, b, n = points[target], left[target], right[target], 0
@@ -179,20 +183,22 @@ def derivatives(
         for s in range(len(scales)):
             lasting, passing, rate = scales[s, LASTING], scales[s, PASSING], scales[s, RATE]
             wide, high = scales[s, ACROSS], scales[s, ALONG]
-            by_lasting = by_passing = by_rate = by_wide = by_high = 0.0
+            smooth = scales[s, SMOOTH] / (1 + scales[s, SMOOTH])
+            # Sums with the lag's powers 0, 1 and 2 give all three derivatives in time.
+            still = zeroth = first = second = by_wide = by_high = 0.0
             for k in range(n):
-                reach = np.sqrt(across[k] * wide + along[k] * high)
-                fallen, left_over = share[k] * _decay(reach), passing * _decay(lag[k] * rate)
-                by_lasting += (1 + reach) * fallen
-                by_passing += (1 + reach) * fallen * left_over
-                by_rate += (1 + reach) * fallen * left_over * lag[k]
-                by_wide += fallen * (lasting + left_over) * across[k]
-                by_high += fallen * (lasting + left_over) * along[k]
+                reach, age = np.sqrt(across[k] * wide + along[k] * high), lag[k] * rate
+                fallen, left_over = share[k] * _decay(reach), passing * _decay(age)
+                in_space, in_time = (1 + reach) * fallen, lasting + left_over * (1 + smooth * age)
+                still += in_space
+                zeroth += in_space * left_over
+                first += in_space * left_over * age
+                second += in_space * left_over * age * age
+                by_wide += fallen * in_time * across[k]
+                by_high += fallen * in_time * along[k]
             out = found[target, s]
-            out[LASTING], out[PASSING], out[RATE] = (
-                by_lasting * lasting,
-                by_passing,
-                -by_rate * rate,
-            )
+            out[LASTING], out[PASSING] = still * lasting, zeroth + smooth * first
+            out[RATE] = (smooth - 1) * first - smooth * second
+            out[SMOOTH] = smooth * (1 - smooth) * first
             out[ACROSS], out[ALONG] = -by_wide * wide / 2, -by_high * high / 2
     return found

@@ -12,7 +12,7 @@ from scipy import linalg, special
 from scipy.spatial import KDTree
 
 from msss.kernels.student_t import LEAST_DF, estimate_df
-from msss.temporal.kriging.covariance import ACROSS, ALONG, Solved, derivatives
+from msss.temporal.kriging.covariance import ACROSS, ALONG, LASTING, PASSING, Solved, derivatives
 from msss.temporal.kriging.model import Process, unexplained
 from msss.temporal.kriging.rows import Neighbours, Rows, plain_metrics
 
@@ -26,6 +26,9 @@ _MOST_STEPS, _LEAST_GAIN = 25, 0.5
 _LEAST_NOISE = 1e-8
 # With so many degrees of freedom, Student's t is as good as normal.
 _NORMAL_DF = 100
+_TERMS_A_CLASS, _MOST_CLASSES = 600, 6
+# Some terms are predicted across gaps in time, which are these shares of the span.
+_GAPS = 1 / 10, 1 / 50, 1 / 250
 
 
 class _Terms(NamedTuple):
@@ -45,6 +48,15 @@ class _Terms(NamedTuple):
             positions = np.arange(end - size, end)
             parts.append((positions, *search.find(rows.points[positions], _NEIGHBOURS)))
             end = min(end - size, int(end / thinning)) if end > most else end - size
+        times = rows.points[:, 3] - rows.points[:, 3].min()
+        for gap in _GAPS:
+            is_hidden = times // (gap * times.max() or 1) % 4 == 1
+            if (positions := np.flatnonzero(is_hidden)[: min(most // 6, rows.size // 10)]).size:
+                kept = np.flatnonzero(~is_hidden)
+                near, counts = Neighbours(rows.points[kept], metrics).find(
+                    rows.points[positions], _NEIGHBOURS
+                )
+                parts.append((positions, kept[near], counts))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -64,7 +76,7 @@ class _Errors(NamedTuple):
         return cls(solved, errors, solved.variance + process.noise_of(targets), local)
 
 
-def first_guess(rows: Rows, sources: int) -> Process:
+def first_guess(rows: Rows) -> Process:
     """Return a process whose scales share the variance, from the rows' spacing to their extent."""
     places = np.unique(rows.points[:20_000, :3], axis=0)
     extent, span = np.ptp(places, axis=0).max() or 1.0, np.ptp(rows.points[:, 3]) or 1.0
@@ -75,11 +87,8 @@ def first_guess(rows: Rows, sources: int) -> Process:
     variance = np.var(rows.values - rows.columns @ slopes) + 1e-14 * np.mean(rows.values**2)
     parts = np.full(count, (variance or 1e-14) / count / 2)
     rates = np.geomspace(30, 3, count) / span
-    scales, noise = (
-        np.c_[parts, parts, rates, ranges**-2, ranges**-2],
-        np.full(sources, parts[0] / 2),
-    )
-    return Process(scales, noise, slopes, np.zeros((len(slopes),) * 2), plain_metrics(rows.points))
+    scales = np.c_[parts, parts, rates, np.ones(count), ranges**-2, ranges**-2]
+    return Process(scales, parts[0] / 2, slopes, np.diag(0 * slopes), plain_metrics(rows.points))
 
 
 def estimate(rows: Rows, start: Process, prior: Process, is_rough: bool = False) -> Process:
@@ -94,7 +103,9 @@ def with_all_slopes(rows: Rows, process: Process) -> Process:
     """Return the process with slopes from many more terms, as weak effects need."""
     terms = _Terms.of(rows, process.metrics, 5 * _TERMS)
     found = _Errors.of(process, rows, terms)
-    return _with_slopes(process, rows, terms, found, process.inflation * found.local)
+    return _with_slopes(
+        process, rows, terms, found, process.inflation(found.solved.variance) * found.local
+    )
 
 
 def _parameters(process: Process) -> np.ndarray:
@@ -102,19 +113,19 @@ def _parameters(process: Process) -> np.ndarray:
 
 
 def _with_parameters(process: Process, parameters: np.ndarray) -> Process:
-    scales, noise = np.split(np.exp(parameters), [process.scales.size])
-    scales = scales.reshape(process.scales.shape)
-    return replace(process, scales=scales, noise=noise.clip(_LEAST_NOISE * scales[:, :2].sum()))
+    scales, noise = np.exp(parameters[:-1]).reshape(process.scales.shape), np.exp(parameters[-1])
+    least = _LEAST_NOISE * scales[:, [LASTING, PASSING]].sum()
+    return replace(process, scales=scales, noise=float(max(noise, least)))
 
 
 def _maximise(
     rows: Rows, terms: _Terms, process: Process, centre: np.ndarray
 ) -> tuple[Process, _Errors]:
     """Take damped Newton steps, with the outer products of the terms' gradients as curvature."""
-    contrast = np.eye(5)[ACROSS] - np.eye(5)[ALONG]
+    contrast = np.eye(6)[ACROSS] - np.eye(6)[ALONG]
     blocks = [np.outer(contrast, contrast) / _ANISOTROPY_SD**2] * len(process.scales)
     identity = np.eye(len(centre))
-    prior = identity / _PRIOR_SD**2 + linalg.block_diag(*blocks, np.diag(0 * process.noise))
+    prior = identity / _PRIOR_SD**2 + linalg.block_diag(*blocks, 0)
 
     def cost(process: Process, found: _Errors) -> float:
         away = _parameters(process) - centre
@@ -156,9 +167,7 @@ def _gradients(
     pull = found.errors / (found.variance * local)
     right = b * ((1 - pull * found.errors) / (2 * found.variance))[:, None] - a * pull[:, None]
     by_scales = derivatives(process.scales, rows.points[members], b, right).reshape(size, -1)
-    sources, by_row = rows.sources[members], b * right / rows.weights[members]
-    by_noise = [noise * (by_row * (sources == k)).sum(1) for k, noise in enumerate(process.noise)]
-    return np.column_stack([by_scales, *by_noise])
+    return np.c_[by_scales, process.noise * (b * right / rows.weights[members]).sum(axis=1)]
 
 
 def _with_slopes(
@@ -168,18 +177,27 @@ def _with_slopes(
     missed = unexplained(rows, terms.near, found.solved.weights, rows.columns[terms.positions])
     weighted = missed.T / (found.variance * local)
     # No term can move the field by much more than its whole range. Columns have unit size.
-    prior = 1 / (_PRIOR_SD * (np.ptp(rows.values) + np.sqrt(process.noise.max()))) ** 2
+    prior = 1 / (_PRIOR_SD * (np.ptp(rows.values) + np.sqrt(process.noise))) ** 2
     covariance = np.linalg.inv(weighted @ missed + prior * np.eye(len(weighted)))
     slopes = covariance @ weighted @ (found.errors + missed @ process.slopes)
     return replace(process, slopes=slopes, slope_covariance=covariance)
 
 
 def _calibrated(process: Process, found: _Errors) -> Process:
-    """Return the process with the variance and the tails that its errors show."""
-    z = np.abs(found.errors) / np.sqrt(found.variance * found.local)
-    # Few terms also leave the variances themselves unsure.
-    df = max(min(estimate_df(z), len(z) / 4), LEAST_DF)
+    """Return the process with the variances and the tails that its errors show, near and far."""
+    order = np.argsort(found.solved.variance)
+    z = (np.abs(found.errors) / np.sqrt(found.variance * found.local))[order]
+    count = int(np.clip(len(z) // _TERMS_A_CLASS, 1, _MOST_CLASSES))
+    classes, variances = (
+        np.array_split(z, count),
+        np.array_split(found.solved.variance[order], count),
+    )
     # With heavy tails the errors' mean square is unsteady, so their 95% interval is matched.
+    widths = np.array([np.quantile(part, 0.95, method="weibull") for part in classes]).clip(1e-4)
+    df = estimate_df(z / widths.repeat([*map(len, classes)]))
+    # Few terms also leave the variances themselves unsure.
+    df = max(min(df, len(z) / 4), LEAST_DF)
     margin = special.stdtrit(df, 0.975) * np.sqrt(1 - 2 / df)
-    inflation = max(float(np.quantile(z, 0.95, method="weibull") / margin) ** 2, _LEAST_NOISE)
-    return replace(process, inflation=inflation, t_df=df if df < _NORMAL_DF else np.inf)
+    middles = np.array([*map(np.median, variances)]).clip(0) + process.noise
+    calibration = np.array([middles, (widths / margin) ** 2])
+    return replace(process, calibration=calibration, t_df=df if df < _NORMAL_DF else np.inf)

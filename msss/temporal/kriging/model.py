@@ -1,6 +1,6 @@
 """The fitted process, and kriging with it: means, variances and joint errors at any points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -26,27 +26,33 @@ class Process:
     ----------
     scales : ndarray
         See `covariance`.
-    noise : ndarray
-        For each source, the variance of a row of unit weight.
+    noise : float
+        The variance of a row of unit weight.
     slopes, slope_covariance : ndarray
         Of the rows' columns.
     metrics : ndarray
         Of the search for neighbours.
-    inflation, t_df : float
-        The factor on the variances, and the Student's t, that fit the errors of prediction.
+    calibration : ndarray
+        Some rising variances of prediction, and the factors on them that the errors bear out.
+    t_df : float
+        The degrees of freedom of the errors' Student's t.
     """
 
     scales: np.ndarray
-    noise: np.ndarray
+    noise: float
     slopes: np.ndarray
     slope_covariance: np.ndarray
     metrics: np.ndarray
-    inflation: float = 1.0
+    calibration: np.ndarray = field(default_factory=lambda: np.ones((2, 1)))
     t_df: float = np.inf
+
+    def inflation(self, variance: np.ndarray) -> np.ndarray:
+        """Return the calibration's factor on some of the field's variances."""
+        return np.exp(np.interp(np.log(variance.clip(0) + self.noise), *np.log(self.calibration)))
 
     def noise_of(self, rows: Rows) -> np.ndarray:
         """Return each row's noise variance."""
-        return self.noise[rows.sources] / rows.weights
+        return self.noise / rows.weights
 
     def solve(
         self, rows: Rows, near: np.ndarray, counts: np.ndarray, targets: np.ndarray
@@ -56,7 +62,7 @@ class Process:
         That is a factor: how much more the neighbours vary than the covariance expects.
         """
         absent = _ABSENT * self.scales[:, [LASTING, PASSING]].sum()
-        noise = np.where(counts, self.noise[rows.sources[near]] / rows.weights[near], absent)
+        noise = np.where(counts, self.noise / rows.weights[near], absent)
         residuals = rows.values[near] - rows.columns[near] @ self.slopes
         solved = solve(self.scales, rows.points, near, noise, residuals, targets)
         squares = np.einsum("nk,nk->n", solved.precise, residuals)
@@ -109,7 +115,7 @@ class Kriging:
         slope_errors = vectors * np.sqrt(values.clip(0)) @ normal
 
         def drawn(part: slice) -> np.ndarray:
-            kriged, near, weights, missed = self._krige(points[part], columns[part])
+            kriged, factor, near, weights, missed = self._krige(points[part], columns[part])
             used, which = np.unique(near, return_inverse=True)
             given = rows.take(used)
             fields = prior_draws(process.scales, np.r_[given.points, points[part]], count, seed)
@@ -117,7 +123,7 @@ class Kriging:
             seen += np.sqrt(process.noise_of(given))[:, None] * row_noise(given, count, seed)
             starts = np.arange(len(near) + 1) * near.shape[1]
             errors -= sparse.csr_array((weights.ravel(), which.ravel(), starts)) @ seen
-            errors = np.sqrt(kriged.local)[:, None] * errors + missed @ slope_errors
+            errors = np.sqrt(factor)[:, None] * errors + missed @ slope_errors
             return np.c_[kriged.mean, errors]
 
         found = np.vstack(
@@ -127,12 +133,18 @@ class Kriging:
 
     def _krige(
         self, points: np.ndarray, columns: np.ndarray
-    ) -> tuple[Kriged, np.ndarray, np.ndarray, np.ndarray]:
+    ) -> tuple[Kriged, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         process, (near, counts) = self.process, self.neighbours.find(points)
         solved, residual, local = process.solve(self.rows, near, counts, points)
         missed = unexplained(self.rows, near, solved.weights, columns)
-        local *= process.inflation
+        factor = local * process.inflation(solved.variance)
         of_slopes = np.einsum("nc,nc->n", missed @ process.slope_covariance, missed)
-        variance = local * solved.variance.clip(0) + of_slopes
+        variance = factor * solved.variance.clip(0) + of_slopes
         mean = residual + columns @ process.slopes
-        return Kriged(mean, variance, local), near, solved.weights, missed
+        return (
+            Kriged(mean, variance, local * process.calibration[1, 0]),
+            factor,
+            near,
+            solved.weights,
+            missed,
+        )

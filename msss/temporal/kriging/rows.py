@@ -16,7 +16,7 @@ _SPARSEST = 1000
 
 
 class Rows(NamedTuple):
-    """Values at some `points`, each with its precision, its covariates and its source's number.
+    """Values at some `points`, each with its precision and its covariates.
 
     `merged` sorts them by a hash of the point. The first rows are then a random sample of all,
     whatever the order in which they came.
@@ -26,7 +26,6 @@ class Rows(NamedTuple):
     values: np.ndarray
     weights: np.ndarray
     columns: np.ndarray
-    sources: np.ndarray
 
     @property
     def size(self) -> int:

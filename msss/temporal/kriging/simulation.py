@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 from msss.kernels.hashing import mix
-from msss.temporal.kriging.covariance import ACROSS, ALONG, LASTING, PASSING, RATE
+from msss.temporal.kriging.covariance import ACROSS, ALONG, LASTING, PASSING, RATE, SMOOTH
 from msss.temporal.kriging.rows import Rows
 
 # So many draws share their waves, of which each part of each scale has so many.
@@ -32,8 +32,8 @@ def prior_draws(scales: np.ndarray, points: np.ndarray, count: int, seed: int) -
 def _waves(scales: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return waves' frequencies, in turns for a unit of each axis, and their amplitudes' sd.
 
-    The spectrum is Student's t with 3 degrees in space, and Cauchy's in time. Kriging misses
-    mostly its tails, so these are sampled more often, and weighted down.
+    The spectrum is Student's t with 3 degrees in space, and in time a reweighted Cauchy.
+    Kriging misses mostly the tails in space, so these are sampled more often, and weighted down.
     """
     shape = len(scales), 2, _WAVES
     level, in_time = (np.arange(_WAVES) + rng.random((2, *shape))) / _WAVES
@@ -41,9 +41,11 @@ def _waves(scales: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
     directions = rng.standard_normal((3, *shape))
     directions /= np.linalg.norm(directions, axis=0)
     in_space = directions * radius * np.sqrt(scales.T[[ACROSS, ACROSS, ALONG], :, None, None])
-    in_time = rng.permuted(in_time, axis=-1)
-    rates = np.outer(scales[:, RATE], [0, 1])[..., None] * np.tan(np.pi * (in_time - 0.5))
-    shares = level**2 / (level**2).sum(axis=-1, keepdims=True)
+    cauchy = np.tan(np.pi * (rng.permuted(in_time, axis=-1) - 0.5)) * np.array([[0], [1]])
+    rates = scales[:, RATE, None, None] * cauchy
+    shares = 3 * level**2 / _WAVES
+    odds = scales[:, SMOOTH, None]
+    shares[:, 1] *= (1 + 2 * odds / (1 + cauchy[:, 1] ** 2)) / (1 + odds)
     variance = scales[:, [LASTING, PASSING], None] * shares
     return np.vstack([in_space, [rates]]).reshape(4, -1) / (2 * np.pi), np.sqrt(variance).ravel()
 
