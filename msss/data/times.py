@@ -78,6 +78,11 @@ class Times:
             return np.array(self.labels, "M8[ns]")
         return np.asarray(cftime.num2date(self.seconds, TIME_UNITS, self.calendar))
 
+    def values_at(self, seconds: Iterable[float]) -> np.ndarray:
+        """Return other moments in the form that `values` gives."""
+        labels = [label_like(self.labels[0], moment, self.calendar) for moment in seconds]
+        return Times(labels, self.calendar).values()
+
     def union(self, other: "Times") -> "Times":
         """Return these dates and some others."""
         ends: dict[str, str] = {}

@@ -53,7 +53,8 @@ def open_new(
     _refuse_another_field(inputs, old)
     minutes = inputs.options.window_minutes
     for date in inputs.dates:
-        _refuse_another_place(date, old)
+        if date is inputs.dates[0] or not date.period:  # a ship may sail on
+            _refuse_another_place(date, old)
         date.time = _epoch_of(date, old, minutes)
     return inputs
 

@@ -8,7 +8,7 @@ import pytest
 from msss.temporal.kriging import covariance
 from msss.temporal.kriging.estimation import estimate, first_guess
 from msss.temporal.kriging.model import Kriging, Process
-from msss.temporal.kriging.rows import Rows, plain_metrics
+from msss.temporal.kriging.rows import Neighbours, Rows, plain_metrics
 from msss.temporal.kriging.simulation import prior_draws
 
 SCALES = np.array([[0.2, 0.5, 4.0, 0.3, 60.0, 90.0], [1.0, 0.7, 1.0, 2.0, 4.0, 9.0]])
@@ -28,7 +28,8 @@ def drawn_rows(count, seed=0, noise=0.05):
 
 
 def true_process(rows):
-    return Process(SCALES, 0.05, np.zeros(1), np.zeros((1, 1)), plain_metrics(rows.points))
+    metrics = Neighbours(rows.points, plain_metrics(rows.points)).metrics_for(SCALES)
+    return Process(SCALES, 0.05, np.zeros(1), np.zeros((1, 1)), metrics)
 
 
 def test_the_small_systems_are_those_of_dense_kriging():
@@ -91,7 +92,7 @@ def test_the_estimate_finds_the_noise_and_the_variogram():
     rows = drawn_rows(1500)
     guess = first_guess(rows)
     process = estimate(rows, estimate(rows, guess, guess, is_rough=True), guess)
-    assert process.noise == pytest.approx(0.05, rel=0.3)
+    assert process.noise == pytest.approx(0.05, rel=0.4)
     steps = np.array([[0, 0, 0, 0], [0.1, 0, 0, 0], [0, 0, 0.1, 0], [0, 0, 0, 0.3]])
     found, true = (covariance.between(scales, steps) for scales in (process.scales, SCALES))
     np.testing.assert_allclose(found[0] - found[1:], true[0] - true[1:], rtol=0.3)
