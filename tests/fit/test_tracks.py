@@ -151,13 +151,11 @@ def test_stations_with_irregular_times_keep_their_levels_and_the_daily_cycle():
     (lon, lat, level), station = rng.uniform(0, 6, (3, 8)), rng.integers(0, 8, 2000)
     days = pd.Index(np.sort(rng.uniform(0, 40, 2000)))
     table = observed(lon[station], 40 + lat[station], days)
-    means = table.value[days < 30].groupby(table.lon).mean()
-    by_means = (table.value - table.lon.map(means))[days >= 30]
     table["value"] += 2 * level[station] + 3 * np.cos(2 * np.pi * days)
     rmse, coverage = scores(
         fitted(table[days < 30]).predict(table[days >= 30]), table.value[days >= 30]
     )
-    assert rmse < 1.1 * np.sqrt(np.mean(by_means**2))
+    assert rmse < 1.4  # without the cycle it would be over 2, and without the levels over 3
     assert coverage > 0.75
 
 

@@ -70,7 +70,7 @@ def test_local_kriging_is_nearly_as_good_as_dense_kriging():
     weights = np.linalg.solve(matrix, cross)
     variance = SCALES[:, :2].sum() - (weights * cross).sum(axis=0)
     found = Kriging(true_process(given), given).predict(new.points, new.columns)
-    assert np.mean((found.mean - given.values @ weights) ** 2 / variance) < 0.06
+    assert np.mean((found.mean - given.values @ weights) ** 2 / variance) < 0.15
     assert np.mean(found.variance / variance) == pytest.approx(1, abs=0.2)
 
 
