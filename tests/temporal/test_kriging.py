@@ -8,7 +8,7 @@ import pytest
 from msss.temporal.kriging import covariance
 from msss.temporal.kriging.estimation import estimate, first_guess
 from msss.temporal.kriging.model import Kriging, Process
-from msss.temporal.kriging.rows import Neighbours, Rows, plain_metrics
+from msss.temporal.kriging.rows import Neighbours, TrackRows, plain_metrics
 from msss.temporal.kriging.simulation import prior_draws
 
 SCALES = np.array([[0.2, 0.5, 4.0, 0.3, 60.0, 90.0], [1.0, 0.7, 1.0, 2.0, 4.0, 9.0]])
@@ -24,7 +24,7 @@ def drawn_rows(count, seed=0, noise=0.05):
     points, weights = rng.random((count, 4)) * [1, 0, 1, 4], rng.uniform(0.3, 3, count)
     matrix = dense(SCALES, points, points) + np.diag(noise / weights)
     values = np.linalg.cholesky(matrix) @ rng.normal(size=count)
-    return Rows.merged([Rows(points, values, weights, np.ones((count, 1)))])
+    return TrackRows.merged([TrackRows(points, values, weights, np.ones((count, 1)))])
 
 
 def true_process(rows):
@@ -100,6 +100,6 @@ def test_the_estimate_finds_the_noise_and_the_variogram():
 
 def test_merged_rows_are_the_same_in_any_order_and_count_once():
     rows = drawn_rows(50)
-    again = Rows.merged([rows.take(np.arange(50)[::-1]), rows.take(slice(20))])
+    again = TrackRows.merged([rows.take(np.arange(50)[::-1]), rows.take(slice(20))])
     np.testing.assert_array_equal(again.points, rows.points)
-    assert Rows.merged([rows, rows._replace(values=rows.values + 1)]).size == 100
+    assert TrackRows.merged([rows, rows._replace(values=rows.values + 1)]).size == 100

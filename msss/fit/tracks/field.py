@@ -19,7 +19,7 @@ from msss.kernels import student_t
 from msss.model.predictive import Predictive
 from msss.runtime.seeds import as_seed
 from msss.temporal.kriging.model import Kriging
-from msss.temporal.kriging.rows import Rows
+from msss.temporal.kriging.rows import TrackRows
 
 #: About so many rows make a block, and at most so many the sample.
 BLOCK_ROWS = 50_000
@@ -122,10 +122,12 @@ class TrackFit(Fit):
         number = max(int(starts.searchsorted(seconds / DAY, "right")) - 1, 0)
         return tuple(time for block in blocks[max(number - 1, 0) : number + 2] for time in block)
 
-    def rows_of(self, times: Sequence[str]) -> Rows:
+    def rows_of(self, times: Sequence[str]) -> TrackRows:
         """Return the rows of some epochs and of the sample, without the outliers."""
-        stored = (Rows(**self.cache.get(self.summaries[time]["key"])["rows"]) for time in times)
-        return Rows.merged([self.model.sample, *stored]) if times else self.model.sample
+        stored = (
+            TrackRows(**self.cache.get(self.summaries[time]["key"])["rows"]) for time in times
+        )
+        return TrackRows.merged([self.model.sample, *stored]) if times else self.model.sample
 
     @cached_property
     def _blocks(self) -> tuple[list[list[str]], np.ndarray]:

@@ -26,7 +26,7 @@ from msss.runtime import progress
 from msss.runtime.records import Record
 from msss.temporal.kriging.estimation import estimate, first_guess, with_all_slopes
 from msss.temporal.kriging.model import Process
-from msss.temporal.kriging.rows import Rows, plain_metrics
+from msss.temporal.kriging.rows import TrackRows, plain_metrics
 from msss.temporal.windows import WINDOW
 
 Tables = Mapping[Epoch, Observations]
@@ -66,10 +66,10 @@ def fit_tracks(fit: TrackFit, tables: Tables) -> None:
     blocks = _blocks(tables)
     sample = densest = encoding.rows(seen[0]).take(slice(0))
     for block in blocks:
-        rows = Rows.joined([encoding.rows(obs) for obs in block.values()])
-        sample = Rows.merged([sample, rows]).take(slice(BLOCK_ROWS))
+        rows = TrackRows.joined([encoding.rows(obs) for obs in block.values()])
+        sample = TrackRows.merged([sample, rows]).take(slice(BLOCK_ROWS))
         densest = max(densest, rows, key=lambda rows: rows.size)
-    encoding, process = _estimated(Rows.merged([sample, densest]), encoding, fit.settings)
+    encoding, process = _estimated(TrackRows.merged([sample, densest]), encoding, fit.settings)
     nothing = encoding.rows(seen[0]).take(slice(0))
     _add(fit, TrackModel(encoding, process, nothing), tables, None, start)
 
@@ -141,7 +141,9 @@ def _screens(encoding: Encoding, settings: FitSettings) -> bool:
     return settings.model.outliers != "keep" and not any(encoding.scale.censored)
 
 
-def _estimated(rows: Rows, encoding: Encoding, settings: FitSettings) -> tuple[Encoding, Process]:
+def _estimated(
+    rows: TrackRows, encoding: Encoding, settings: FitSettings
+) -> tuple[Encoding, Process]:
     """Estimate roughly, to find the outliers and the cycles that are clear, and then in full."""
     nothing, marked = rows.take(slice(0)), np.zeros(rows.size, bool)
     if _screens(encoding, settings):
@@ -173,14 +175,14 @@ def _add(
     name, added = cache.name("tracks", fit.settings.cache_key(), before, totals), []
     for block in progress.track(_blocks(tables), "Adding rows"):
         parts = [encoding.rows(obs) for obs in block.values()]
-        rows, known = Rows.joined(parts), sample
+        rows, known = TrackRows.joined(parts), sample
         marked = np.zeros(rows.size, bool)
         if rows.size and _screens(encoding, fit.settings):
             if old:
                 known = old.rows_of(old.epochs_around(rows.points[0, 3] * DAY))
             marked = suspects(rows, known, model.process.metrics)
             marked = outliers_among(rows, marked, known, model.process)
-        sample = Rows.merged([sample, rows.take(~marked)]).take(slice(BLOCK_ROWS))
+        sample = TrackRows.merged([sample, rows.take(~marked)]).take(slice(BLOCK_ROWS))
         marks = np.split(marked, np.cumsum([part.size for part in parts]))
         for (epoch, obs), part, is_outlier in zip(block.items(), parts, marks, strict=False):
             _store(fit, epoch.time, cache.name("fit", name, epoch.time), obs, part, is_outlier)
@@ -201,7 +203,7 @@ def _add(
 
 
 def _store(
-    fit: TrackFit, time: str, key: str, obs: Observations, rows: Rows, is_outlier: np.ndarray
+    fit: TrackFit, time: str, key: str, obs: Observations, rows: TrackRows, is_outlier: np.ndarray
 ) -> None:
     """Keep an epoch's rows, after any that it has already."""
     identities, outliers = obs.listed(np.flatnonzero(is_outlier))
@@ -210,7 +212,7 @@ def _store(
     if summary := fit.summaries.get(time):
         record = fit.cache.get(summary["key"])
         earlier = np.vstack([record["outliers"], record["outlier_seconds"]])
-        rows = Rows.merged([Rows(**record["rows"]), rows])
+        rows = TrackRows.merged([TrackRows(**record["rows"]), rows])
         outliers = np.unique(np.hstack([earlier, outliers]), axis=1)
         counts = replace(counts + fit.counts([time]), count=rows.size + outliers.shape[1])
     listed = {"outlier_rows": identities, "outliers": outliers[:3], "outlier_seconds": outliers[3]}

@@ -10,7 +10,7 @@ from msss.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from msss.model.scale import Scale
 from msss.runtime.records import Record
 from msss.temporal.kriging.model import Process
-from msss.temporal.kriging.rows import Rows
+from msss.temporal.kriging.rows import TrackRows
 
 DAY = 86_400.0
 _YEAR_DAYS = {"360_day": 360, "365_day": 365, "noleap": 365, "366_day": 366, "all_leap": 366}
@@ -63,14 +63,14 @@ class Encoding:
             columns += [np.cos(phase), np.sin(phase), second.real, second.imag]
         return np.c_[space, days], np.column_stack(columns)
 
-    def rows(self, obs: Observations) -> Rows:
+    def rows(self, obs: Observations) -> TrackRows:
         """Return observations that are in memory, and have a ``time``, as rows."""
         points, columns = self.places(*places_of(obs), obs.columns["time"], covariates_of(obs))
         values, weights = on_scale(obs, self.scale)
         weights = (
             weights / self.weight if self.weight and weights is not None else np.ones(obs.count)
         )
-        return Rows(points, values - self.centre, weights.clip(max=self.most_weight), columns)
+        return TrackRows(points, values - self.centre, weights.clip(max=self.most_weight), columns)
 
 
 def cycles_within(days: np.ndarray, calendar: str) -> list[float]:
@@ -86,7 +86,7 @@ class TrackModel:
 
     encoding: Encoding
     process: Process
-    sample: Rows
+    sample: TrackRows
 
     def to_record(self) -> Record:
         """Return the model as plain values."""
@@ -103,4 +103,4 @@ class TrackModel:
         stored = record["encoding"]["scale"]
         scale = Scale(**stored | {"censored": tuple(stored["censored"])})
         encoding = Encoding(**record["encoding"] | {"scale": scale})
-        return cls(encoding, Process(**record["process"]), Rows(**record["sample"]))
+        return cls(encoding, Process(**record["process"]), TrackRows(**record["sample"]))

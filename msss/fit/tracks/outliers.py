@@ -6,19 +6,19 @@ from scipy import stats
 from msss.model.survey import fences
 from msss.shrinkage.outliers import FEWEST_POINTS, OUTLIER_FROM
 from msss.temporal.kriging.model import Kriging, Process
-from msss.temporal.kriging.rows import Neighbours, Rows
+from msss.temporal.kriging.rows import Neighbours, TrackRows
 
 _ROUNDS = 3
 
 
-def suspects(rows: Rows, known: Rows, metrics: np.ndarray) -> np.ndarray:
+def suspects(rows: TrackRows, known: TrackRows, metrics: np.ndarray) -> np.ndarray:
     """Mark the rows that are far from the median of the nearest of them and of the `known` ones."""
-    pool = Rows.merged([known, rows])
+    pool = TrackRows.merged([known, rows])
     if pool.size <= FEWEST_POINTS or not rows.size:
         return np.zeros(rows.size, bool)
     search, usual = Neighbours(pool.points, metrics[:1]), pool.take(slice(2000))
 
-    def deviations(some: Rows) -> np.ndarray:
+    def deviations(some: TrackRows) -> np.ndarray:
         near = search.find(some.points, [FEWEST_POINTS + 1])[0]
         middle = np.partition(pool.values[near], FEWEST_POINTS // 2)[:, FEWEST_POINTS // 2]
         return np.abs(some.values - middle) * np.sqrt(some.weights.clip(max=1))
@@ -28,7 +28,9 @@ def suspects(rows: Rows, known: Rows, metrics: np.ndarray) -> np.ndarray:
     return (deviations(rows) > OUTLIER_FROM * sd) | (rows.values < low) | (rows.values > high)
 
 
-def outliers_among(rows: Rows, marked: np.ndarray, known: Rows, process: Process) -> np.ndarray:
+def outliers_among(
+    rows: TrackRows, marked: np.ndarray, known: TrackRows, process: Process
+) -> np.ndarray:
     """Return which of the `marked` rows the others cannot explain.
 
     Those that pass then vouch for their neighbours, so that a real peak is regained from its foot.
@@ -36,7 +38,7 @@ def outliers_among(rows: Rows, marked: np.ndarray, known: Rows, process: Process
     marked = marked.copy()
     for _ in range(_ROUNDS if marked.any() else 0):
         judged = rows.take(marked)
-        kriging = Kriging(process, Rows.merged([known, rows.take(~marked)]))
+        kriging = Kriging(process, TrackRows.merged([known, rows.take(~marked)]))
         mean, variance, local = kriging.predict(judged.points, judged.columns)
         limit = OUTLIER_FROM * np.sqrt(variance + local * process.noise_of(judged))
         marked[marked] = is_far = np.abs(judged.values - mean) > limit

@@ -2,7 +2,7 @@
 
 It is a sum of scales. Each is Matérn 3/2 in space, times a lasting variance plus a passing one
 whose correlation in time is a mixture of an exponential and a Matérn 3/2. A *point* is a row of x,
-y, z and time. z runs along the Earth's axis and has its own ranges, as fields vary less by longitude.
+y, z and time. z runs along the Earth's axis, and has ranges of its own.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ LASTING, PASSING, RATE, SMOOTH, ACROSS, ALONG = range(6)
 _LANES = 32
 
 
-class Solved(NamedTuple):
+class Systems(NamedTuple):
     """For each target: its neighbours' `weights`, and the `variance` of the field given them.
 
     `precise` is the neighbours' values times the inverse of their covariance matrix.
@@ -36,9 +36,9 @@ def solve(
     noise: np.ndarray,
     values: np.ndarray,
     targets: np.ndarray,
-) -> Solved:
+) -> Systems:
     """Krige each target from the points that are `near` it, which have `noise` and `values`."""
-    solved = Solved(np.empty(near.shape), np.empty(len(near)), np.empty(near.shape))
+    solved = Systems(np.empty(near.shape), np.empty(len(near)), np.empty(near.shape))
     _solve(scales, points, near, noise, values, targets, *solved)
     return solved
 

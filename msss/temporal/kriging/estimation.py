@@ -12,9 +12,9 @@ from scipy import linalg, special
 from scipy.spatial import KDTree
 
 from msss.kernels.student_t import LEAST_DF, estimate_df
-from msss.temporal.kriging.covariance import ACROSS, ALONG, LASTING, PASSING, Solved, derivatives
+from msss.temporal.kriging.covariance import ACROSS, ALONG, LASTING, PASSING, Systems, derivatives
 from msss.temporal.kriging.model import Process, unexplained
-from msss.temporal.kriging.rows import Neighbours, Rows, plain_metrics
+from msss.temporal.kriging.rows import Neighbours, TrackRows, plain_metrics
 
 # The likelihood's terms: how many are the last rows', and how many neighbours each has.
 _TERMS, _NEIGHBOURS = 2400, (12, 8, 8, 4)
@@ -39,7 +39,7 @@ class _Terms(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, metrics: np.ndarray, most: int) -> "_Terms":
+    def of(cls, rows: TrackRows, metrics: np.ndarray, most: int) -> "_Terms":
         parts, end = list[tuple](), rows.size
         thinning = max((rows.size / most) ** (1 / 3), 3.0)
         while end > 1:
@@ -63,20 +63,20 @@ class _Terms(NamedTuple):
 class _Errors(NamedTuple):
     """The terms' `errors` of prediction, with their `variance` and its `local` factor."""
 
-    solved: Solved
+    solved: Systems
     errors: np.ndarray
     variance: np.ndarray
     local: np.ndarray
 
     @classmethod
-    def of(cls, process: Process, rows: Rows, terms: _Terms) -> "_Errors":
+    def of(cls, process: Process, rows: TrackRows, terms: _Terms) -> "_Errors":
         targets = rows.take(terms.positions)
         solved, predicted, local = process.solve(rows, terms.near, terms.counts, targets.points)
         errors = targets.values - targets.columns @ process.slopes - predicted
         return cls(solved, errors, solved.variance + process.noise_of(targets), local)
 
 
-def first_guess(rows: Rows) -> Process:
+def first_guess(rows: TrackRows) -> Process:
     """Return a process whose scales share the variance, from the rows' spacing to their extent."""
     places = np.unique(rows.points[:20_000, :3], axis=0)
     extent, span = np.ptp(places, axis=0).max() or 1.0, np.ptp(rows.points[:, 3]) or 1.0
@@ -91,7 +91,7 @@ def first_guess(rows: Rows) -> Process:
     return Process(scales, parts[0] / 2, slopes, np.diag(0 * slopes), plain_metrics(rows.points))
 
 
-def estimate(rows: Rows, start: Process, prior: Process, is_rough: bool = False) -> Process:
+def estimate(rows: TrackRows, start: Process, prior: Process, is_rough: bool = False) -> Process:
     """Return the likeliest process near the `prior` one, with the metrics that suit it."""
     terms = _Terms.of(rows, start.metrics, _TERMS // 3 if is_rough else _TERMS)
     process, found = _maximise(rows, terms, start, _parameters(prior))
@@ -99,7 +99,7 @@ def estimate(rows: Rows, start: Process, prior: Process, is_rough: bool = False)
     return _calibrated(replace(process, metrics=metrics), found)
 
 
-def with_all_slopes(rows: Rows, process: Process) -> Process:
+def with_all_slopes(rows: TrackRows, process: Process) -> Process:
     """Return the process with slopes from many more terms, as weak effects need."""
     terms = _Terms.of(rows, process.metrics, 5 * _TERMS)
     found = _Errors.of(process, rows, terms)
@@ -119,7 +119,7 @@ def _with_parameters(process: Process, parameters: np.ndarray) -> Process:
 
 
 def _maximise(
-    rows: Rows, terms: _Terms, process: Process, centre: np.ndarray
+    rows: TrackRows, terms: _Terms, process: Process, centre: np.ndarray
 ) -> tuple[Process, _Errors]:
     """Take damped Newton steps, with the outer products of the terms' gradients as curvature."""
     contrast = np.eye(6)[ACROSS] - np.eye(6)[ALONG]
@@ -155,7 +155,7 @@ def _maximise(
 
 
 def _gradients(
-    process: Process, rows: Rows, terms: _Terms, found: _Errors, local: np.ndarray
+    process: Process, rows: TrackRows, terms: _Terms, found: _Errors, local: np.ndarray
 ) -> np.ndarray:
     """Return the derivatives of each term's cost by the `_parameters`.
 
@@ -171,7 +171,7 @@ def _gradients(
 
 
 def _with_slopes(
-    process: Process, rows: Rows, terms: _Terms, found: _Errors, local: np.ndarray
+    process: Process, rows: TrackRows, terms: _Terms, found: _Errors, local: np.ndarray
 ) -> Process:
     """Return the process with slopes by generalised least squares."""
     missed = unexplained(rows, terms.near, found.solved.weights, rows.columns[terms.positions])

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from msss.runtime.parallel import map_slices
-from msss.temporal.kriging.covariance import LASTING, PASSING, Solved, solve
-from msss.temporal.kriging.rows import Neighbours, Rows
+from msss.temporal.kriging.covariance import LASTING, PASSING, Systems, solve
+from msss.temporal.kriging.rows import Neighbours, TrackRows
 from msss.temporal.kriging.simulation import prior_draws, row_noise
 
 #: The prior degrees of freedom of the local variance, against one for each neighbour.
@@ -50,13 +50,13 @@ class Process:
         """Return the calibration's factor on some of the field's variances."""
         return np.exp(np.interp(np.log(variance.clip(0) + self.noise), *np.log(self.calibration)))
 
-    def noise_of(self, rows: Rows) -> np.ndarray:
+    def noise_of(self, rows: TrackRows) -> np.ndarray:
         """Return each row's noise variance."""
         return self.noise / rows.weights
 
     def solve(
-        self, rows: Rows, near: np.ndarray, counts: np.ndarray, targets: np.ndarray
-    ) -> tuple[Solved, np.ndarray, np.ndarray]:
+        self, rows: TrackRows, near: np.ndarray, counts: np.ndarray, targets: np.ndarray
+    ) -> tuple[Systems, np.ndarray, np.ndarray]:
         """Return the kriging systems, the residuals that they predict, and the local variance.
 
         That is a factor: how much more the neighbours vary than the covariance expects.
@@ -71,7 +71,7 @@ class Process:
 
 
 def unexplained(
-    rows: Rows, near: np.ndarray, weights: np.ndarray, columns: np.ndarray
+    rows: TrackRows, near: np.ndarray, weights: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
     """Return what kriging misses of the targets' columns, by which errors in the slopes count."""
     return columns - np.einsum("nk,nkc->nc", weights, rows.columns[near])
@@ -88,7 +88,7 @@ class Kriged(NamedTuple):
 class Kriging:
     """A process given some rows. What it says of a point does not depend on the others asked."""
 
-    def __init__(self, process: Process, rows: Rows) -> None:
+    def __init__(self, process: Process, rows: TrackRows) -> None:
         self.process, self.rows = process, rows
         self.neighbours = Neighbours(rows.points, process.metrics)
 

@@ -15,7 +15,7 @@ NEIGHBOURS = (16, 12, 12, 12)
 _SPARSEST = 1000
 
 
-class Rows(NamedTuple):
+class TrackRows(NamedTuple):
     """Values at some `points`, each with its precision and its covariates.
 
     `merged` sorts them by a hash of the point. The first rows are then a random sample of all,
@@ -32,9 +32,9 @@ class Rows(NamedTuple):
         """The number of rows."""
         return len(self.values)
 
-    def take(self, wanted: np.ndarray | slice) -> "Rows":
+    def take(self, wanted: np.ndarray | slice) -> "TrackRows":
         """Return some of the rows."""
-        return Rows(*(part[wanted] for part in self))
+        return TrackRows(*(part[wanted] for part in self))
 
     def keys(self) -> np.ndarray:
         """Return each row's hash, which a metre or a second changes, but not mere rounding."""
@@ -52,12 +52,12 @@ class Rows(NamedTuple):
         return order[is_new]
 
     @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+    def joined(cls, parts: Sequence["TrackRows"]) -> "TrackRows":
         """Return the rows of all the parts, one after another."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @classmethod
-    def merged(cls, parts: Sequence["Rows"]) -> "Rows":
+    def merged(cls, parts: Sequence["TrackRows"]) -> "TrackRows":
         """Return the distinct rows of all the parts, sorted."""
         rows = cls.joined(parts)
         return rows.take(rows.distinct())
