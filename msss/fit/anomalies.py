@@ -31,7 +31,7 @@ def read_into_memory(settings: FitSettings, epoch: Epoch) -> Observations:
     obs, design = settings.admitted(epoch.description, epoch.read()), settings.design
     at, row = compute(obs.columns, obs.row) if obs.is_lazy else (obs.columns, obs.row)
     covariates = design.matrix(at) if obs.count else np.zeros((len(design.names), 0))
-    columns = {name: at[name] for name in ("value", "error") if name in at}
+    columns = {name: at[name] for name in ("value", "error", "time") if name in at}
     obs = replace(obs, columns=columns | numbered(at["lon"], at["lat"], covariates), row=row)
     if settings.log_floor is None:
         on_scale(obs, Scale.of(settings.model.target_transform, settings.model.bounds))

@@ -39,6 +39,8 @@ class EpochFit:
     background : EpochBackground or None
     outlier_rows, outliers : ndarray
         The identities of the observations that were set aside, and their lon, lat and value.
+    outlier_seconds : ndarray or None
+        Their times, if they have times of their own.
     """
 
     spatial: SpatialFit | None
@@ -46,6 +48,7 @@ class EpochFit:
     outlier_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     outliers: np.ndarray = field(default_factory=lambda: np.zeros((3, 0)))
     _off_site: SpatialFit | None = field(default=None, repr=False)
+    outlier_seconds: np.ndarray | None = None
 
     def off_site_fit(self) -> SpatialFit | None:
         """Return the fit for places without a record: of the whole epoch, with its gaps filled."""

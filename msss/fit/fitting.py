@@ -21,6 +21,8 @@ from msss.fit.log_scale import LoadedEpoch, log_floor
 from msss.fit.outliers import Outliers, find_outliers, inliers_at_sites
 from msss.fit.settings import BELOW_FLOOR, FitSettings
 from msss.fit.spatial import SpatialFit
+from msss.fit.tracks.field import TrackFit
+from msss.fit.tracks.fitting import are_tracks, fit_tracks
 from msss.fit.window import WindowModel
 from msss.model.training import MIN_POINTS
 from msss.runtime import parallel, progress
@@ -76,7 +78,13 @@ def _fit_as_set(
     failures = {one.time: one.error for one in epochs if one.error and one.time in wanted}
     fit = Fit(settings, times, cache, failures=failures)
     epochs = [epoch for epoch in epochs if not epoch.error]
-    if settings.may_borrow and len(epochs) > 1:
+    if settings.may_borrow and are_tracks(epochs, times):
+        fit, read = TrackFit(settings, times, cache, failures=failures), _Read()
+        tables = readable(fit, epochs, read)
+        fit.failures |= {one.time: reason(e) for one, e in read.items() if isinstance(e, Exception)}
+        if tables:
+            fit_tracks(fit, tables)
+    elif settings.may_borrow and len(epochs) > 1:
         _fit_windows(fit, epochs, wanted)
     else:
         fit_each_alone(fit, [epoch for epoch in epochs if epoch.time in wanted])

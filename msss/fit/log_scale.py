@@ -94,7 +94,7 @@ def _chosen(
         return None
     order = [epoch.time for epoch in epochs]
     sample.sort(key=lambda one: order.index(one.time))
-    times = Times([one.time for one in sample], times.calendar)
+    times = Times([one.time for one in sample], times.calendar, period=times.period)
     return floor if _log_is_better(sample, settings, floor, times, fitter) else None
 
 

@@ -68,9 +68,9 @@ class WindowModel:
 
         If some are those that an `earlier` window stored, its slopes and its cells are held.
         """
-        sample, design = _sample(tables), settings.design
+        sample, design = sample_of(tables), settings.design
         model = settings.model_for(description, sample)
-        scale = _common_scale(tables, model, sample.columns["value"])
+        scale = common_scale(tables, model, sample.columns["value"])
         dates, cells = [*map(places_of, tables)], earlier.places if earlier else None
         places = SharedPlaces.of(dates, is_gridded, tables[0].on_earth, cells)
         if earlier and earlier.scale.transform == scale.transform:
@@ -137,7 +137,7 @@ class WindowModel:
         )
 
 
-def _sample(tables: Sequence[Observations]) -> Observations:
+def sample_of(tables: Sequence[Observations]) -> Observations:
     """Return a sample of some epochs' values, with the range of them all."""
     counts = sum((obs.counts for obs in tables), FilterCounts())
     step = counts.count // _SAMPLED + 1
@@ -145,7 +145,7 @@ def _sample(tables: Sequence[Observations]) -> Observations:
     return replace(sample, counts=replace(counts, count=sample.count))
 
 
-def _common_scale(tables: Sequence[Observations], model: MSSS, sample: np.ndarray) -> Scale:
+def common_scale(tables: Sequence[Observations], model: MSSS, sample: np.ndarray) -> Scale:
     """Return the transform and bounds of some epochs, with any bounds that their values show."""
     given = ModelSettings.of(model.get_params(deep=False))
     values = Chunks([np.broadcast_to(obs.columns["value"], (2, obs.count)) for obs in tables])

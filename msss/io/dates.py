@@ -60,6 +60,8 @@ class Date:
         Those that reading opens.
     bounds : (str, str) or None
         The period that the scenes stand for, if they state one.
+    period : float
+        As in `Times`. If it is not zero, `time` is its start and each row has its ``time``.
     """
 
     time: str
@@ -74,6 +76,7 @@ class Date:
     travels: bool = True
     files: Sequence[str] = ()
     bounds: tuple[str, str] | None = None
+    period: float = 0.0
     _choice: "tuple[Date, Callable[[Observations], Column]] | None" = None
     _held: Observations | None = field(default=None, init=False)
     _spilled: Path | None = field(default=None, init=False)

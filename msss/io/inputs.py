@@ -11,7 +11,7 @@ from typing import Any
 import xarray as xr
 
 from msss.data.counts import FilterCounts
-from msss.data.times import Times
+from msss.data.times import Times, label_like
 from msss.errors import InputError
 from msss.geo import Region, get_region
 from msss.geo.projections import NOWHERE
@@ -37,6 +37,7 @@ from msss.io.remote.paths import expand_paths, short_name
 from msss.io.remote.recent import in_use
 from msss.io.scene import Scene, keep_limits
 from msss.io.tables.where import parse_where, where_in_words
+from msss.io.timeline import group_by_period, period_for
 from msss.io.variables import declared_range
 from msss.runtime.cache import MemoryBudget
 from msss.runtime.progress import track
@@ -94,7 +95,7 @@ class Inputs:
         times = [date.time for date in self.dates]
         ends = [date.until or date.time for date in self.dates]
         bounds = {date.time: date.bounds for date in self.dates if date.bounds}
-        return Times(times, self.opened[0].calendar, ends, bounds)
+        return Times(times, self.opened[0].calendar, ends, bounds, self.dates[0].period)
 
     @property
     def satellites(self) -> list[float]:
@@ -122,6 +123,7 @@ def open_inputs(
     as_one: bool = False,
     anywhere: bool = False,
     versioned: bool = False,
+    period: float | None = None,
 ) -> Inputs:
     """Open the inputs, and sort their steps into dates.
 
@@ -133,6 +135,8 @@ def open_inputs(
         Take an array that does not say where it lies as lying in the plane of its last two axes.
     versioned : bool
         Make each date's key depend on its files' sizes and ages.
+    period : float, optional
+        As in `Times`. By default, the rows' times decide.
     """
     origins, variables = _origins(data, options.variable)
     error, mask, window_minutes = options.error, options.mask, options.window_minutes
@@ -182,11 +186,18 @@ def open_inputs(
         refuse_restarting_axes(opened, opener.path_dates)
         refuse_unless_one_field([step for step in steps if step.input not in mismatches], opened)
     groups = group_into_dates(steps, opened, window_minutes, failures, as_one)
+    if period is None:
+        period = period_for(groups) if window_minutes is None else 0.0
+    if period and groups[0] and groups[0][0].time:
+        groups = group_by_period([*chain(*groups)], period)
     budget = MemoryBudget(is_limited=len(groups) > 1)
     dates = []
     for members in groups:
         date = Date(members[0].time, members[-1].time, [], {}, "", budget, chunks=options.chunks)
-        if all(step.bounds for step in members):
+        if period and date.time:
+            start = members[0].seconds // period * period
+            date.time, date.period = label_like(date.time, start, opened[0].calendar), period
+        elif all(step.bounds for step in members):
             ends = [end for step in members for end in step.bounds or ()]
             date.bounds = min(ends), max(ends)
         members = sorted(members, key=lambda step: step.input)
@@ -198,7 +209,7 @@ def open_inputs(
         try:
             for reason in filter(None, (mismatches.get(step.input) for step in members)):
                 raise InputError(reason)
-            date.scenes = opener.scenes(members, timed=as_one)
+            date.scenes = opener.scenes(members, timed=as_one or bool(period))
         except InputError as problem:
             if len(groups) == 1:
                 raise

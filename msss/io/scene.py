@@ -43,6 +43,14 @@ class Scene:
         """The number of pixels."""
         return math.prod(self.field.grid.shape) if self.rows is None else len(self.rows)
 
+    def seconds_by_row(self) -> np.ndarray | None:
+        """Return the `row_times` of a list's `rows`, if there are any."""
+        if isinstance(self.row_times, Field):
+            return self.row_times.values(
+                slice(None), slice(None) if self.rows is None else self.rows
+            )
+        return None if self.row_times is None else np.full(self.size, self.row_times)
+
     def tiles(self, cells: int | None = None, near_region: bool = False) -> list[Tile]:
         """Split the pixels into runs of rows: by default whole stored chunks, each inflated once.
 

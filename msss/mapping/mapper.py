@@ -336,12 +336,15 @@ class Mapper(Settings, BaseEstimator):
     @property
     def outliers_(self) -> pd.DataFrame:
         """The observations that were set aside."""
-        fits, tables = self.field_.fit, []
+        fits, tables, seconds = self.field_.fit, [], list[float]()
         for time in self.field_.fit.times.labels:
             summary = fits.summaries.get(time)
             fit = summary and summary["model"]["outliers"] and fits.at(time)
             tables.append(fit.outliers if fit else np.zeros((3, 0)))
+            seconds.extend(fit.outlier_seconds if fit and fit.outlier_seconds is not None else ())
         frame = pd.DataFrame(np.hstack(tables).T, columns=["lon", "lat", "value"])
+        if seconds:
+            return frame.assign(time=fits.times.values_at(seconds))
         times, counts = self.times_, [table.shape[1] for table in tables]
         return frame.assign(time=times.repeat(counts)) if len(times) else frame
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 from sklearn.base import clone
 
@@ -47,7 +48,7 @@ def packed(arguments: Mapping[str, object]) -> tuple[ReadOptions, Settings, Outp
     return ReadOptions.among(arguments), Settings.among(arguments), OutputOptions.among(arguments)
 
 
-def open_data(data: Data, read_options: ReadOptions, settings: Settings, **mode: bool) -> Inputs:
+def open_data(data: Data, read_options: ReadOptions, settings: Settings, **mode: Any) -> Inputs:
     """Check the settings, and open the data in some `mode` of `open_inputs`. No pixel is read."""
     _estimator(settings, 0).check_arguments()
     zenith_rule(settings.view_zenith)

@@ -24,6 +24,7 @@ from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
 from msss.fit.settings import FitSettings
 from msss.fit.spatial import SpatialFit
+from msss.fit.tracks.field import TrackFit
 from msss.geo import Projection, Region
 from msss.geo.extent import Extent
 from msss.geo.projections import LONLAT, crs_named
@@ -202,7 +203,7 @@ def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
         len(timeline.labels) > 1,
         log_floor=record.get("log_floor"),
     )
-    fit = Fit.from_records(cache, settings, timeline)
+    fit = TrackFit.if_tracks(Fit.from_records(cache, settings, timeline))
     counts, failures = FilterCounts.from_record(record["tally"]), record["failures"]
     fitted = FittedField(fit, domain, record["description"], counts, failures)
     fitted.reading = record.get("reading", {})
@@ -274,13 +275,20 @@ def _from_version_1(model: MSSS) -> tuple[Settings, FittedField]:
 
 
 def _timeline_to_record(timeline: Times) -> Record:
-    record = {"times": [*timeline.labels], "calendar": timeline.calendar, "ends": [*timeline.ends]}
+    record: Record = {
+        "times": [*timeline.labels],
+        "calendar": timeline.calendar,
+        "ends": [*timeline.ends],
+    }
+    record |= {"period": timeline.period}
     return record | {"bounds": {time: [*ends] for time, ends in timeline.bounds.items()}}
 
 
 def _timeline_from_record(record: Record) -> Times:
     bounds = {time: (start, end) for time, (start, end) in record.get("bounds", {}).items()}
-    return Times(record["times"], record["calendar"], record["ends"], bounds)
+    return Times(
+        record["times"], record["calendar"], record["ends"], bounds, record.get("period", 0)
+    )
 
 
 def _cells(layer: Layer) -> int:

@@ -37,7 +37,7 @@ def _within(limits: tuple[float, float], table: np.ndarray) -> np.ndarray:
     )
 
 
-def _weight_cap(weights: np.ndarray) -> float:
+def weight_cap(weights: np.ndarray) -> float:
     """Return the largest weight to use. An error near zero would make all the others worthless."""
     median, most = np.quantile(weights, [0.5, 0.95], method="lower")
     return min(_OVER_MOST * most, _OVER_MEDIAN * median)
@@ -159,7 +159,7 @@ class DataSummary:
         both = [on_model_scale(each, scale, weighted) for each in (tables, Chunks([sample]))]
         tables, (sample,) = both[0], both[1].pieces
         if weighted:
-            cap = partial(_capped, _weight_cap(sample[-1]))
+            cap = partial(_capped, weight_cap(sample[-1]))
             tables, sample = tables.map(cap), cap(sample)
         return cls(tables, n, n_dims, sample, scale, fences(sample[-2]), on_bounds >= PILE_SHARE)
 

@@ -28,7 +28,8 @@ class Cells:
     """The places of a target that are wanted at one time.
 
     They lie on the Earth, in the region, in the `area` of a new grid, where the `mask` is not zero,
-    on the product's `surface` and above the horizon of one of the `satellites`.
+    on the product's `surface` and above the horizon of one of the `satellites`. Some rising `rows`
+    of a list may each have a time, in `seconds`.
     """
 
     locator: Locator
@@ -37,6 +38,8 @@ class Cells:
     mask: Sequence[Sampler] = ()
     covariates: Mapping[str, Sequence[Sampler]] = field(default_factory=dict)
     surface: Surface | None = None
+    rows: np.ndarray | None = None
+    seconds: np.ndarray | None = None
 
     def within(self, tile: Tile) -> tuple[np.ndarray, PlaceColumns]:
         """Return which cells of a tile are wanted, and their columns. A covariate may be NaN."""
@@ -47,6 +50,8 @@ class Cells:
             wanted &= shapely.intersects_xy(area, grid.x[columns], grid.y[rows, None])
         lon, lat, inside = self.locator.locate(tile, wanted)
         at = {"lon": lon, "lat": lat}
+        if self.seconds is not None:
+            at["time"] = self.seconds_on(tile)[wanted]
 
         def sampled(samplers: Sequence[Sampler]) -> np.ndarray:
             return sample(samplers, at["lon"], at["lat"], (self.locator, tile, wanted))
@@ -60,6 +65,12 @@ class Cells:
         if self.surface:
             narrow(wanted, at, self.surface.contains(at["lon"], at["lat"]))
         return wanted, at | {name: sampled(self.covariates[name]) for name in self.covariates}
+
+    def seconds_on(self, tile: Tile) -> np.ndarray:
+        """Return the times of a tile's rows."""
+        assert self.seconds is not None
+        (rows,) = indices(tile)
+        return self.seconds[rows if self.rows is None else self.rows.searchsorted(rows)]
 
     def predictable(self, tile: Tile) -> tuple[np.ndarray, PlaceColumns]:
         """Like `within`, but only the cells that have every covariate."""

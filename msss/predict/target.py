@@ -29,7 +29,7 @@ from msss.io.inputs import Inputs
 from msss.io.opening.opener import OpenedInput
 from msss.io.pixels import Locator, Tile, crop, signature, split, whole
 from msss.io.remote.paths import expand_paths
-from msss.io.timeline import rows_by_time
+from msss.io.timeline import rows_by_period, rows_by_time
 from msss.predict.domain import Cells, Domain
 from msss.predict.options import PlacesLike
 
@@ -42,6 +42,7 @@ class OutputTime:
     """One time of a result: its `step` in a stack, or the `rows` of a table that have it.
 
     `date` is what was observed then, of which the `scene`-th lies on the target's places.
+    Rows of tracks each have their `seconds`, within one period of the fit.
     """
 
     time: str
@@ -49,6 +50,7 @@ class OutputTime:
     rows: np.ndarray | None = None
     date: Date | None = None
     scene: int | None = None
+    seconds: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -283,7 +285,8 @@ class Target:
             for item in domain.covariates
         }
         area, surface = self.area_at(at.time), None if self.is_everywhere else domain.surface
-        return Cells(self.locator, area, domain.satellites, mask or (), covariates, surface)
+        cells = Cells(self.locator, area, domain.satellites, mask or (), covariates, surface)
+        return replace(cells, rows=at.rows, seconds=at.seconds)
 
     def _output_times(
         self, timeline: Times, observed: Sequence[Date], wanted: Sequence[str] | None
@@ -292,7 +295,14 @@ class Target:
         if self.is_own_rows:
             dates = {time: dates[time] for time in wanted or dates if time in dates}
             return [
-                OutputTime(time, None, scene.rows, date, number)
+                OutputTime(
+                    time,
+                    None,
+                    scene.rows,
+                    date,
+                    number,
+                    scene.seconds_by_row() if date.period else None,
+                )
                 for time, date in dates.items()
                 for number, scene in enumerate(date.scenes)
                 if scene.field is places
@@ -305,6 +315,11 @@ class Target:
 
         is_free = wanted is None and len(timeline.labels) > 1
         if places and is_free and (by_row := rows_by_time(places)):
+            if timeline.period:
+                return [
+                    OutputTime(time, None, rows, seconds=seconds)
+                    for time, rows, seconds in rows_by_period(*by_row, timeline)
+                ]
             parts: dict[str, list[np.ndarray]] = {}
             for time, rows in zip(by_row[0].labels, by_row[1], strict=True):
                 parts.setdefault(timeline.snap(time), []).append(rows)

@@ -25,7 +25,7 @@ CANDIDATE, STRICT, PROVISIONAL = 1, 2, 4
 _RUN = 129
 _MAD_TO_SD = 1.4826
 # In robust sd: a value is a candidate, and is an outlier.
-_CANDIDATE_FROM, _OUTLIER_FROM = 3.0, 6.0
+_CANDIDATE_FROM, OUTLIER_FROM = 3.0, 6.0
 # A feature is real if so many values agree on it: two in a small sample, and up to this many.
 _SUPPORT, _POINTS_A_SUPPORTER = 6, 400
 # Two values agree within this share of their distance from the rest, over the support needed.
@@ -136,7 +136,7 @@ class _Scene:
         size[~strict & (beside[len(beside) // 2 - 1] > _SHOULDER * far)] = 0
         size[self._has_support(rows, adjacent, far, strict)] = 0
         marks[rows] = np.where(size > _CANDIDATE_FROM, CANDIDATE + STRICT * strict, 0)
-        marks[rows[size > _OUTLIER_FROM]] |= PROVISIONAL
+        marks[rows[size > OUTLIER_FROM]] |= PROVISIONAL
         return marks, deviations
 
     def _neighbours(self, rows: np.ndarray, count: int) -> np.ndarray:
@@ -196,5 +196,5 @@ def judge(
     noise = noise / weights
     z = (values - fitted) / np.sqrt(noise + variance) * (1 + present * variance / noise)
     sd = _local_sd(z[present])[(np.cumsum(present)[rows] - 1).clip(0)]
-    limits = _OUTLIER_FROM * np.where(candidates.strict, _STRICTER, 1)
+    limits = OUTLIER_FROM * np.where(candidates.strict, _STRICTER, 1)
     candidates.out[:] = np.abs(z[rows]) > limits * sd

@@ -6,7 +6,7 @@ from statistics import mode
 import numpy as np
 
 from msss.data.times import TimeLike, Times, as_index, calendar_family
-from msss.errors import InputError, listing
+from msss.errors import InputError
 from msss.io.dating.files import unit_seconds
 from msss.io.dating.names import PathDates
 from msss.io.opening.opener import OpenedInput
@@ -102,17 +102,4 @@ def group_into_dates(
             failures[label] = f"{label} has no dates, so it belongs to no scene of the series."
         else:
             groups[0] += [step for step in others if step.input == number]
-    _refuse_a_track(groups, opened)
     return groups
-
-
-def _refuse_a_track(groups: list[list[TimeStep]], opened: list[OpenedInput]) -> None:
-    """Refuse points that were taken one after another, as from a ship, and not as maps."""
-    if len(groups) > 1 and all(step.rows is not None for group in groups for step in group):
-        sizes = np.array([sum(step.size for step in group) for group in groups])
-        if 2 * sizes[sizes < 5].sum() > sizes.sum():
-            raise InputError(
-                f"{listing([item.label for item in opened], 4)}: the {sizes.sum():,} rows "
-                f"have {len(groups):,} different times, too few at each for a map. Pool them with "
-                "window_minutes (--window-minutes): 1440 for a day, or 1e9 for one map of all."
-            )
