@@ -60,7 +60,7 @@ class _Terms(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class _Errors(NamedTuple):
+class _Misfit(NamedTuple):
     """The terms' `errors` of prediction, with their `variance` and its `local` factor."""
 
     solved: Systems
@@ -69,7 +69,7 @@ class _Errors(NamedTuple):
     local: np.ndarray
 
     @classmethod
-    def of(cls, process: Process, rows: TrackRows, terms: _Terms) -> "_Errors":
+    def of(cls, process: Process, rows: TrackRows, terms: _Terms) -> "_Misfit":
         targets = rows.take(terms.positions)
         solved, predicted, local = process.solve(rows, terms.near, terms.counts, targets.points)
         errors = targets.values - targets.columns @ process.slopes - predicted
@@ -102,7 +102,7 @@ def estimate(rows: TrackRows, start: Process, prior: Process, is_rough: bool = F
 def with_all_slopes(rows: TrackRows, process: Process) -> Process:
     """Return the process with slopes from many more terms, as weak effects need."""
     terms = _Terms.of(rows, process.metrics, 5 * _TERMS)
-    found = _Errors.of(process, rows, terms)
+    found = _Misfit.of(process, rows, terms)
     return _with_slopes(
         process, rows, terms, found, process.inflation(found.solved.variance) * found.local
     )
@@ -120,19 +120,19 @@ def _with_parameters(process: Process, parameters: np.ndarray) -> Process:
 
 def _maximise(
     rows: TrackRows, terms: _Terms, process: Process, centre: np.ndarray
-) -> tuple[Process, _Errors]:
+) -> tuple[Process, _Misfit]:
     """Take damped Newton steps, with the outer products of the terms' gradients as curvature."""
     contrast = np.eye(6)[ACROSS] - np.eye(6)[ALONG]
     blocks = [np.outer(contrast, contrast) / _ANISOTROPY_SD**2] * len(process.scales)
     identity = np.eye(len(centre))
     prior = identity / _PRIOR_SD**2 + linalg.block_diag(*blocks, 0)
 
-    def cost(process: Process, found: _Errors) -> float:
+    def cost(process: Process, found: _Misfit) -> float:
         away = _parameters(process) - centre
         misfit = np.log(found.variance) + found.errors**2 / (found.variance * local)
         return (misfit.sum() + away @ prior @ away) / 2
 
-    found, damping = _Errors.of(process, rows, terms), 1.0
+    found, damping = _Misfit.of(process, rows, terms), 1.0
     for _ in range(_MOST_STEPS):
         # Held within a step, so that rough places do not outweigh the calm ones.
         local = found.local / found.local.mean()
@@ -145,7 +145,7 @@ def _maximise(
         while damping < 1e6:
             step = np.linalg.solve(curvature + damping * identity, gradient).clip(-2, 2)
             trial = _with_parameters(moved, parameters - step)
-            if (gain := before - cost(trial, tried := _Errors.of(trial, rows, terms))) > 0:
+            if (gain := before - cost(trial, tried := _Misfit.of(trial, rows, terms))) > 0:
                 process, found, damping = trial, tried, damping / 3
                 break
             damping *= 5
@@ -155,7 +155,7 @@ def _maximise(
 
 
 def _gradients(
-    process: Process, rows: TrackRows, terms: _Terms, found: _Errors, local: np.ndarray
+    process: Process, rows: TrackRows, terms: _Terms, found: _Misfit, local: np.ndarray
 ) -> np.ndarray:
     """Return the derivatives of each term's cost by the `_parameters`.
 
@@ -171,7 +171,7 @@ def _gradients(
 
 
 def _with_slopes(
-    process: Process, rows: TrackRows, terms: _Terms, found: _Errors, local: np.ndarray
+    process: Process, rows: TrackRows, terms: _Terms, found: _Misfit, local: np.ndarray
 ) -> Process:
     """Return the process with slopes by generalised least squares."""
     missed = unexplained(rows, terms.near, found.solved.weights, rows.columns[terms.positions])
@@ -183,7 +183,7 @@ def _with_slopes(
     return replace(process, slopes=slopes, slope_covariance=covariance)
 
 
-def _calibrated(process: Process, found: _Errors) -> Process:
+def _calibrated(process: Process, found: _Misfit) -> Process:
     """Return the process with the variances and the tails that its errors show, near and far."""
     order = np.argsort(found.solved.variance)
     z = (np.abs(found.errors) / np.sqrt(found.variance * found.local))[order]
