@@ -33,6 +33,8 @@ class EpochBackground:
         The epoch's anomalies at the sites, and their weights.
     t_df : float
         The degrees of freedom of the errors' Student's t; infinite if they are normal.
+    noise : float
+        The variance of a usual value's noise, if the fill's variance leaves that out.
     """
 
     window: WindowModel
@@ -40,6 +42,12 @@ class EpochBackground:
     observed: np.ndarray
     weights: np.ndarray
     t_df: float
+    noise: float = 0.0
+
+    @property
+    def values(self) -> np.ndarray:
+        """The anomalies at all the sites, with the quick fill in the gaps."""
+        return np.where(np.isnan(self.observed), self.solved.fill, self.observed).astype(float)
 
     def residuals(self, obs: Observations) -> Observations:
         """Return what the background misses of the epoch's anomalies, in units of its scale."""
@@ -50,13 +58,12 @@ class EpochBackground:
         weights = obs.columns["weight"] if "error" in obs.columns else None
         return latent_table(places, missed / scale, weights, obs.on_earth)
 
-    def filled(self) -> Observations:
-        """Return the anomalies at all the sites, with the quick fill in the gaps."""
+    def filled(self, less: np.ndarray | float = 0.0) -> Observations:
+        """Return the `values`, `less` some others, as a table."""
         window, gap = self.window, np.isnan(self.observed)
-        values = np.where(gap, self.solved.fill, self.observed).astype(float)
         weights = None if window.weight is None else np.where(gap, 1, self.weights).astype(float)
         places = numbered(*window.places.places, window.site_covariates)
-        return latent_table(places, values, weights, window.places.on_earth)
+        return latent_table(places, self.values - less, weights, window.places.on_earth)
 
     def observations(self) -> Observations:
         """Return the epoch's inliers as they are stored: one a site, in the field's units."""
@@ -91,8 +98,7 @@ class EpochBackground:
     def on(self, window: WindowModel) -> tuple[np.ndarray, np.ndarray]:
         """Return the epoch's anomalies and weights at the sites of another window."""
         old, seen = self.window, self.weights > 0
-        slopes = old.slopes.mean - window.slopes.mean
-        anomaly = self.observed + (old.centre - window.centre + slopes @ old.site_covariates)
+        anomaly = self.observed + old.shift_to(window)
         site = window.places.index(*(side[seen] for side in old.places.places))
         return window.at_sites(
             {"site": site, "anomaly": anomaly[seen], "weight": self.weights[seen]}

@@ -1,92 +1,84 @@
 """Draws that are joint over places and times.
 
-Each epoch gives errors of unit variance with its own correlation between places. At each place
-these are chained from epoch to epoch, with the lag-1 correlation that the backgrounds found there.
+An error is split into what outlasts a step between epochs, and what is new at each. The first comes
+from fields that run through time. The second is a draw from the epoch's own spatial fit.
 """
-
-from collections.abc import Iterable, Sequence
-from itertools import islice
 
 import numpy as np
 
-from msss.fit.background import EpochBackground
 from msss.fit.design import Columns
 from msss.fit.epoch import EpochFit
-from msss.fit.sites import SharedPlaces, place_keys
+from msss.fit.series.record import WholeRecord
+from msss.fit.spatial import SpatialFit
 from msss.kernels import student_t
-from msss.temporal.scales import EXAMPLE_DATES, level_variances, unit_fields
-
-# A correlation this small is not worth reading an epoch for.
-_NEGLIGIBLE = 0.01
+from msss.temporal.persistence import Asked
 
 
-class ErrorChain:
-    """The latest errors of `count` draws, at each place that is asked for more than once."""
+def generator_at(seed: int, day: float) -> np.random.Generator:
+    """Return random numbers that belong to one seed and one time."""
+    return np.random.default_rng([seed, int(np.float64(day).view(np.uint64))])
 
-    def __init__(self, asked: Sequence[Columns], count: int, rng: np.random.Generator) -> None:
-        keys = np.concatenate([place_keys(at["lon"], at["lat"]) for at in asked])
-        keys, visits = np.unique(keys, return_counts=True)
-        self._keys = keys[visits > 1]
-        self.places = {"lon": self._keys.imag, "lat": self._keys.real}
-        self._errors = np.zeros((len(self._keys), count))
-        self._correlation = np.zeros(len(self._keys))
-        # One factor a draw turns normal errors into Student's t, and leaves their correlations.
-        self.tail_levels = rng.uniform(size=count)
 
-    @property
-    def remembers(self) -> bool:
-        """Whether earlier errors still bear on new ones."""
-        return bool(np.abs(self._correlation).max(initial=0) > _NEGLIGIBLE)
-
-    def fade(self, link: np.ndarray) -> None:
-        """Step on in time, given the correlation of the errors across the step."""
-        self._correlation *= link
-
-    def extend(self, at: Columns, errors: np.ndarray) -> None:
-        """Correlate new unit errors, in place, with the latest ones at their places."""
-        keys = place_keys(at["lon"], at["lat"])
-        rows = np.flatnonzero(np.isin(keys, self._keys))
-        slots = np.searchsorted(self._keys, keys[rows])
-        kept = self._correlation[slots, None].clip(-1, 1)
-        errors[rows] = kept * self._errors[slots] + np.sqrt(1 - kept**2) * errors[rows]
-        self._errors[slots], self._correlation[slots] = errors[rows], 1
+def draw_alone(
+    fit: SpatialFit, at: Columns, count: int, rng: np.random.Generator, noisy: bool
+) -> np.ndarray:
+    """Return draws of an epoch with no background: of its field, or of new observations."""
+    if not noisy:
+        return fit.draws(at, count, rng)
+    field, new = fit.draws(at, count, rng, latent=True), fit.predictive(at)
+    # The model adds the noise first, and only then bounds the sum.
+    return new.scale.inverse(field + _noise(new.noise_variance, new.t_df, count, rng))
 
 
 def draw_over_background(
-    fit: EpochFit,
-    at: Columns,
-    chain: ErrorChain,
-    nearby: Iterable[EpochBackground],
-    rng: np.random.Generator,
+    fit: EpochFit, record: WholeRecord, day: float, at: Columns, count: int, seed: int, noisy: bool
 ) -> np.ndarray:
-    """Return latent draws of an epoch's field at some places, and add them to the chain."""
+    """Return latent draws of an epoch's field at some places, or if `noisy` of new observations."""
     assert fit.background is not None
-    (mean, stated, _), parts = fit.moments(at)
-    count, places = len(chain.tail_levels), fit.background.window.places
-    errors, variance = np.zeros((len(mean), count)), np.zeros(len(mean))
+    (mean, stated, noise), parts = fit.moments(at)
+    rng = generator_at(seed, day)
+    fast, variance = np.zeros((len(mean), count)), np.zeros(len(mean))
     # Each part has a seed of its own, so that its fields do not depend on the places asked for.
-    *seeds, background_seed = rng.integers(1 << 62, size=3).tolist()
-    on_site, off_site = map(np.random.default_rng, seeds)
+    seeds = rng.integers(1 << 62, size=2).tolist()
     for rows, spatial, asked, predictive in parts:
-        drawn = spatial.draws(asked, count, on_site if spatial is fit.spatial else off_site)
-        errors[rows] = drawn - predictive.latent_mean[:, None]
+        drawn = spatial.draws(asked, count, np.random.default_rng(seeds[spatial is fit.spatial]))
+        fast[rows] = drawn - predictive.latent_mean[:, None]
         variance[rows] = predictive.field_variance
     # Without a fit of the residuals, the background's errors are all or part of the uncertainty.
     missing = (stated - variance).clip(0) * ((variance == 0) | (fit.spatial is None))
-    if fit.spatial is None or not variance.all():
-        sites, spectrum = places.on_lattice(at["lon"], at["lat"]), _spectrum(places, nearby)
-        errors += np.sqrt(missing)[:, None] * unit_fields(sites, spectrum, count, background_seed)
-    errors /= np.sqrt(variance + missing)[:, None]
-    chain.extend(at, errors)
-    errors *= student_t.factors_at(fit.background.t_df, chain.tail_levels)
-    return mean[:, None] + np.sqrt(stated)[:, None] * errors
+    group = int(record.groups(np.array([day]))[0])
+    question = _question(record, group, fit, day, at)
+    slow, share, others = record.error_spectrum(group).fields(question, count, seed, missing.any())
+    fast += np.sqrt(missing)[:, None] * others
+    # What a fit of one epoch takes for noise may last, as a station's own offset does.
+    lasting = np.minimum(share * (stated + noise), stated + noise * noisy)
+    passing = (stated - lasting).clip(0)
+    errors = fast * np.sqrt(passing / (variance + missing))[:, None]
+    errors += slow * np.sqrt(lasting)[:, None]
+    # One factor a draw turns normal errors into Student's t, and leaves their correlations.
+    t_df = fit.background.t_df
+    errors *= student_t.factors_at(t_df, np.random.default_rng(seed).uniform(size=count))
+    if noisy:
+        left = (stated + noise - lasting - passing).clip(0)
+        errors += _noise(left, t_df, count, rng)
+    return mean[:, None] + errors
 
 
-def _spectrum(places: SharedPlaces, nearby: Iterable[EpochBackground]) -> np.ndarray:
-    """Return the variance on each level of what the backgrounds missed on some epochs nearby."""
-    missed = [
-        other.window.places.stencil(*places.places).positive
-        @ (other.solved.fill - other.solved.mean)
-        for other in islice((other for other in nearby if other.weights.any()), EXAMPLE_DATES)
-    ]
-    return level_variances(places.sites, np.column_stack(missed or [np.ones(len(places))])).mean(1)
+def _noise(variance: np.ndarray, t_df: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    shape = len(variance), count
+    noise = rng.standard_normal(shape) * np.sqrt(variance)[:, None]
+    return noise * student_t.random_factors(t_df, shape, rng)
+
+
+def _question(record: WholeRecord, group: int, fit: EpochFit, day: float, at: Columns) -> Asked:
+    """Return what the epochs of a group, and the whole record, have seen of some places."""
+    assert fit.background is not None
+    lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
+    window, whole = record.nearby(group).window, record.climatology.window.places
+    near = window.places.stencil(lon, lat)
+    normals = record.normals(day, window)
+    absent = normals.is_absent(lon, lat) if normals else np.zeros(len(lon), bool)
+    counts = (whole.stencil(lon, lat).positive @ record.climatology.counts) * absent
+    records = near.positive * (near.recorded & ~absent)[:, None]
+    seen = fit.background.on(window)[1] > 0
+    return Asked(whole.on_lattice(lon, lat), day, records.tocsr(), counts, seen)

@@ -8,6 +8,7 @@ import numpy as np
 from msss.fit.anomalies import fit_latent, numbered, slopes_of
 from msss.fit.background import EpochBackground
 from msss.fit.design import Columns
+from msss.fit.sites import SharedPlaces
 from msss.fit.slopes import Slopes
 from msss.fit.spatial import SpatialFit
 from msss.fit.window import WindowModel
@@ -27,6 +28,19 @@ class Part(NamedTuple):
     predictive: Predictive
 
 
+class SiteNormals(NamedTuple):
+    """The usual anomaly at one time at every site of a series, and its variance at absent ones."""
+
+    places: SharedPlaces
+    mean: np.ndarray
+    variance: np.ndarray
+
+    def is_absent(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        """Return which places lie on a site that the series has and the window has not."""
+        stencil = self.places.stencil(lon, lat)
+        return stencil.recorded & (stencil.positive @ (self.variance > 0) > 0.5)
+
+
 @dataclass(eq=False)
 class EpochFit:
     """The field at one time. It can be sent to a task.
@@ -41,6 +55,8 @@ class EpochFit:
         The identities of the observations that were set aside, and their lon, lat and value.
     outlier_seconds : ndarray or None
         Their times, if they have times of their own.
+    normals : SiteNormals or None
+        Given if the series has sites that this epoch's window never saw.
     """
 
     spatial: SpatialFit | None
@@ -49,12 +65,12 @@ class EpochFit:
     outliers: np.ndarray = field(default_factory=lambda: np.zeros((3, 0)))
     _off_site: SpatialFit | None = field(default=None, repr=False)
     outlier_seconds: np.ndarray | None = None
+    normals: SiteNormals | None = None
+    _departures: SpatialFit | None = field(default=None, repr=False)
 
     def off_site_fit(self) -> SpatialFit | None:
         """Return the fit for places without a record: of the whole epoch, with its gaps filled."""
-        if self._off_site is None and (background := self.background):
-            warm_start = self.spatial if background.window.places.covers_area else None
-            self._off_site = fit_latent(background.window.model, background.filled(), warm_start)
+        self._off_site = self._off_site or self._fit_filled(0.0)
         return self._off_site
 
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
@@ -77,8 +93,11 @@ class EpochFit:
         window, solved = self.background.window, self.background.solved
         lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
         stencil, covariates, parts = window.places.stencil(lon, lat), window.design.matrix(at), []
+        absent = self.normals.is_absent(lon, lat) if self.normals else np.zeros(len(lon), bool)
+        stencil = stencil._replace(recorded=stencil.recorded & ~absent)
         mean, variance, _ = moments = np.zeros((3, len(lon)))
         mean[:], variance[:] = stencil.linear @ solved.fill, stencil.positive @ solved.fill_variance
+        moments[2] = self.background.noise
 
         def ask(fit: SpatialFit, rows: np.ndarray, columns: np.ndarray) -> Predictive:
             places = numbered(lon[rows], lat[rows], columns[:, rows])
@@ -86,14 +105,34 @@ class EpochFit:
             parts.append(Part(rows, fit, places, fit.predictive(places, usual)))
             return parts[-1].predictive
 
-        near, far = stencil.recorded, ~stencil.recorded
-        if far.any() and (whole := self.off_site_fit()):
-            new = ask(whole, far, covariates)
-            total = variance[far] + new.field_variance
-            moments[:, far] = new.latent_mean, total, new.noise_variance
-        elif far.any():  # too few sites to fit: any of them might be the likest
-            mean[far] = solved.fill.mean()
-            variance[far] += 2 * solved.fill.var() + solved.variance.mean()
+        def off_site(
+            rows: np.ndarray, fit: SpatialFit | None, less: np.ndarray | float
+        ) -> np.ndarray:
+            """Return the moments at places without a record, from the sites' fill `less` some values."""
+            if fit:
+                new = ask(fit, rows, covariates)
+                found = [new.latent_mean, new.field_variance, new.noise_variance]
+            else:  # too few sites to fit: any of them might be the likest
+                fill = solved.fill - less
+                found = np.outer(
+                    [fill.mean(), 2 * fill.var() + solved.variance.mean(), 0], rows[rows]
+                )
+            return found + np.outer([0, 1, 0], quick_variance[rows])
+
+        near, far, quick_variance = stencil.recorded, ~stencil.recorded, variance.copy()
+        if far.any():
+            moments[:, far] = off_site(far, self.off_site_fit(), 0.0)
+        if self.normals and absent.any():
+            # Such a site keeps its normal, and departs from it as the others do from theirs.
+            places, normal, doubt = self.normals
+            known, usual = (
+                places.stencil(lon, lat),
+                places.stencil(*window.places.places).linear @ normal,
+            )
+            self._departures = self._departures or self._fit_filled(usual)
+            kept = off_site(absent, self._departures, usual)
+            kept[0] += (known.linear @ normal)[absent]
+            moments[:, absent] = _shrunk(kept, (known.positive @ doubt)[absent], moments[:, absent])
         if near.any() and self.spatial:
             new = ask(self.spatial, near, self.background.scaled_covariates(covariates, stencil))
             moments[:, near] = self.background.plus(new, stencil)
@@ -152,3 +191,21 @@ class EpochFit:
         if window and record["background"]:
             background = EpochBackground.from_record(record["background"], window)
         return cls(spatial, background, record["outlier_rows"], record["outliers"], off_site)
+
+    def _fit_filled(self, less: np.ndarray | float) -> SpatialFit | None:
+        if (background := self.background) is None:
+            return None
+        warm_start = self.spatial if background.window.places.covers_area else None
+        return fit_latent(background.window.model, background.filled(less), warm_start)
+
+
+def _shrunk(kept: np.ndarray, doubt: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """Return the moments at sites whose normals have a variance of `doubt`.
+
+    They lie between those if the normals are `kept` and those at `unknown` places. The difference
+    of these two variances is how far a site's normal may be from its neighbours'.
+    """
+    prior = (unknown[1:] - kept[1:]).sum(0).clip(0)
+    gain = prior / (prior + doubt + 1e-300)
+    # The variance is then that of `kept`, plus gain times doubt.
+    return unknown + gain * (kept - unknown)

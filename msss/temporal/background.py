@@ -99,7 +99,7 @@ def window_background(
     for date in values:
         recorded |= np.isfinite(date)
     precise = np.result_type(values.dtype, np.float32)
-    kinds = precise, np.float32, precise, np.float32, np.float32, np.float32
+    kinds = precise, np.float32, precise, np.float32, np.float32
     out = Background(*(scratch((len(days), len(sites)), kind, len(kinds)) for kind in kinds))
     tiles = _tiles(sites, np.flatnonzero(recorded)) if recorded.any() else ()
     jobs = (partial(_solve_tile, tile, days, values, weights) for tile in tiles)

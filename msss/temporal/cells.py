@@ -77,7 +77,7 @@ def _solve(
     out: np.ndarray,
     total: np.ndarray,
 ) -> None:
-    """Fill `out` with A z, A's diagonal, and the diagonal beside it.
+    """Fill `out` with A z and A's diagonal.
 
     If there are weights, `total` gains the weighted sum of A's lower triangle.
     """
@@ -113,8 +113,8 @@ def _solve(
                     work[column + i, lane] = -dot[lane] * pivots[i, lane]
         for i in range(dates):
             first = i * stride + 1 + i
-            for part in range(3 if i else 2):
-                other = dates * stride + i if part == 0 else first - (part - 1) * stride
+            for part in range(2):
+                other = dates * stride + i if part == 0 else first
                 _dot(work, first, other, dates - i, dot)
                 for lane in range(used):
                     out[part, start + lane, i] = dot[lane]
@@ -128,11 +128,10 @@ def _solve(
 
 
 class Solved(NamedTuple):
-    """For each cell and date: A z, A's diagonal, and A's entry with the date before."""
+    """For each cell and date: A z, and A's diagonal."""
 
     product: np.ndarray
     diagonal: np.ndarray
-    previous: np.ndarray
 
 
 def _run(
@@ -143,7 +142,7 @@ def _run(
     size = (dates + 2) * (dates + 1) * LANES
     memory = np.zeros(size + 16, np.float32)
     work = memory[-memory.ctypes.data // 4 % 16 :][:size].reshape(-1, LANES)
-    out, total = np.zeros((3, len(z), dates), np.float32), np.zeros((dates, dates))
+    out, total = np.zeros((2, len(z), dates), np.float32), np.zeros((dates, dates))
     given = covariance, z, noise, weight
     covariance, z, noise, weight = (np.ascontiguousarray(array, np.float32) for array in given)
     _solve(covariance, z, noise, weight, work, out, total)
@@ -152,7 +151,7 @@ def _run(
 
 def solve(covariance: np.ndarray, z: np.ndarray, noise: np.ndarray) -> Solved:
     """Solve (cells, dates) values."""
-    out = np.zeros((3, *z.shape), np.float32)
+    out = np.zeros((2, *z.shape), np.float32)
 
     def part(cells: slice) -> None:
         out[:, cells] = _run(covariance, z[cells], noise[cells], np.zeros(0))[0]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from msss.temporal.cells import LANES, score
+from msss.temporal.lags import usual_step
 
 YEAR = 365.2422
 #: Noise that every value has, as a share of its level's variance. It keeps float32 stable.
@@ -29,7 +30,7 @@ def _lag_shapes(days: np.ndarray, informed: np.ndarray) -> np.ndarray:
     where the `informed` dates could show them.
     """
     lag, known = np.abs(days[:, None] - days), days[informed]
-    step = float(np.median(np.diff(known))) if len(known) > 1 else 1.0
+    step = usual_step(known)
     shapes = [np.ones_like(lag), np.eye(len(days))]
     shapes += [np.exp(-lag / (step * reach)) for reach in _RANGES]
     for reach in _RANGES:
@@ -82,21 +83,17 @@ class DateCovariance:
             cells, weight = _sample(mass, size, turn)
             return z[cells][:, informed], noise[cells][:, informed], weight
 
-        few = sample(LANES, 0)
-        for _ in range(self._steps):
-            found, expected = score((self.mixture @ self._known).reshape(dates, -1), *few)
-            ratio = (self._known @ found.ravel() + 1e-9) / (self._known @ expected.ravel() + 1e-9)
-            self.mixture = np.maximum(self.mixture * ratio.clip(0.1, 10), 1e-6)
+        self.mixture = fit_mixture(self._known, self.mixture, sample(LANES, 0), self._steps)
         self._steps = _STEPS
         sizes = [_EM_CELLS] * (_STEPS - 1) + [_LAST_EM_CELLS if last else _EM_CELLS]
         by_lag = (self.mixture @ self._known).reshape(dates, -1)
-        self._fitted = _toward_sample(by_lag, map(sample, sizes, range(_STEPS)))
+        self._fitted = toward_sample(by_lag, map(sample, sizes, range(_STEPS)))
         return self._with_empty_dates(self._fitted)
 
     def local(self, z: np.ndarray, noise: np.ndarray, mass: np.ndarray) -> np.ndarray:
         """Return the last fit moved toward the cells of one region, where weather is its own."""
         cells = z[:, self._informed], noise[:, self._informed], mass
-        return self._with_empty_dates(_toward_sample(self._fitted, [cells]))
+        return self._with_empty_dates(toward_sample(self._fitted, [cells]))
 
     def _with_empty_dates(self, covariance: np.ndarray) -> np.ndarray:
         """Add each empty date, as the lags' best blend of the others plus what that misses."""
@@ -115,7 +112,17 @@ class DateCovariance:
         return blend @ covariance @ blend.T + missed * np.outer(spread, spread)
 
 
-def _toward_sample(prior: np.ndarray, samples: Iterable[_Cells]) -> np.ndarray:
+def fit_mixture(shapes: np.ndarray, mixture: np.ndarray, cells: _Cells, steps: int) -> np.ndarray:
+    """Move the weights of some covariance `shapes` toward the likeliest for some cells."""
+    flat, dates = shapes.reshape(len(shapes), -1), cells[0].shape[1]
+    for _ in range(steps):
+        found, expected = score((mixture @ flat).reshape(dates, -1), *cells)
+        ratio = (flat @ found.ravel() + 1e-9) / (flat @ expected.ravel() + 1e-9)
+        mixture = np.maximum(mixture * ratio.clip(0.1, 10), 1e-6)
+    return mixture
+
+
+def toward_sample(prior: np.ndarray, samples: Iterable[_Cells]) -> np.ndarray:
     """Take a step of EM on each sample of cells, and keep what chance alone would not give."""
     covariance, dates = prior, len(prior)
     for z, noise, mass in samples:

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special
 
 from msss.kernels import student_t
-from msss.kernels.hashing import mix
 from msss.temporal.pyramid import Pyramid, Sites
 from msss.temporal.tile import Background
 
@@ -61,29 +59,3 @@ def shares_missed(
         missed, whole = np.vstack([level_variances(sites[seen], both)[:levels], both.var(0)]).T
         shares.append(missed / np.maximum(whole, 1e-30))
     return np.median(shares, axis=0)
-
-
-def unit_fields(sites: Sites, variances: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Return (sites, count) normal fields of unit variance, shared among the levels as given.
-
-    Noise is keyed by level and cell, so that one seed gives the same fields at whatever sites.
-    """
-    shares = (variances + 1e-30) / (variances + 1e-30).sum()
-    fields = np.zeros((len(sites), count))
-    for level, share in enumerate(shares):
-        cells, weights = sites.corners((-(-sites.shape[0] >> level), -(-sites.shape[1] >> level)))
-        used, index = np.unique(cells, return_inverse=True)
-        # Corners that coincide, at an edge or on a narrow lattice, are one cell.
-        same = cells[:, :, None] == cells[:, None]
-        norm = np.sqrt(np.einsum("ni,nij,nj->n", weights, same, weights) / share)
-        noise = _keyed_normals(used * len(shares) + level, count, seed)
-        for corner in range(4):
-            fields += (weights[:, corner] / norm)[:, None] * noise[index[:, corner]]
-    return fields
-
-
-def _keyed_normals(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Return `count` standard normal numbers for each key."""
-    starts = mix(mix(keys.astype(np.uint64)) + np.uint64(seed))
-    bits = mix(starts[:, None] + np.arange(count, dtype=np.uint64)) >> np.uint64(12)
-    return special.ndtri((bits + 0.5) / 2.0**52)

@@ -20,8 +20,8 @@ _HALF_SEEN_NOISE = 0.4
 _PRIOR_COUNT = 10
 # Cells along the side of a region that has a covariance of its own.
 _REGION = 40
-# How fast a level's variance falls with the seen share of its cell.
-_SETTLING = 4
+#: How fast a level's variance falls with the seen share of its cell.
+SETTLING = 4
 
 
 class Background(NamedTuple):
@@ -37,8 +37,6 @@ class Background(NamedTuple):
         difference from `mean` is its leave-one-date-out residual, and has this variance.
     fill, fill_variance : ndarray
         A quick prediction that uses the date's own values too, and equals them where there are any.
-    link : ndarray
-        The correlation of the fill's error with its error on the date before.
     excess : ndarray
         How far `variance` exceeds that of the date's nearest values, as where a place was cloudy
         all week. The date's own residuals cannot reveal this part.
@@ -48,7 +46,6 @@ class Background(NamedTuple):
     variance: np.ndarray
     fill: np.ndarray
     fill_variance: np.ndarray
-    link: np.ndarray
     excess: np.ndarray
 
 
@@ -86,13 +83,9 @@ class _Level:
         if not is_regional:  # whose variances would show the regions' edges
             self.variance: np.ndarray = variance * unit**2
         self._first = False
-        if last:
-            # The posterior's covariance is N - N A N, so its correlations follow from A's.
-            reach = np.sqrt(noise * total / variance)
-            self.link = (-solved.previous * reach * np.roll(reach, 1, 1)).clip(-1, 1)
 
     def _by_region(self, z: np.ndarray, noise: np.ndarray) -> Solved:
-        out = np.empty((3, *z.shape), np.float32)
+        out = np.empty((2, *z.shape), np.float32)
 
         def region(cells: np.ndarray) -> None:
             part = z[cells], noise[cells]
@@ -126,29 +119,19 @@ def _time_mean(pyramid: Pyramid, y: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return time_mean
 
 
-def _date_factors(squares: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def date_factors(squares: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Return each date's factor on its variance, from the squared standardised residuals."""
     overall = np.maximum(squares.sum() / seen.sum(), np.float32(1e-6))
     factors = (squares.sum(0) + _PRIOR_COUNT * overall) / (seen.sum(0) + _PRIOR_COUNT)
-    return np.where(seen.any(0), factors, np.maximum(factors.mean(), 1))
+    return np.where(seen.any(0), factors, np.maximum(factors[seen.any(0)].mean(), 1))
 
 
 def _site_factors(pyramid: Pyramid, squares: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Return how much more than its date's usual each site has erred on the other dates."""
-    relative = squares / _date_factors(squares, seen)
+    relative = squares / date_factors(squares, seen)
     sums, counts = pyramid.near_sum(relative), pyramid.near_sum(seen)
     others = [(part.sum(1, keepdims=True) + _PRIOR_COUNT) - part for part in (sums, counts)]
     return others[0] / others[1]
-
-
-def _fill_errors(pyramid: Pyramid, levels: list[_Level]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the variance that a date's own values leave, and the lag-1 error correlation."""
-    # A level is settled by far less than a full view of its cell.
-    left = [level.variance * (1 - level.share) ** _SETTLING for level in levels]
-    shared = [a.link * np.sqrt(v * np.roll(v, 1, 1)) for a, v in zip(levels, left, strict=True)]
-    variance = pyramid.join(left)
-    spread = np.sqrt(variance)
-    return variance, pyramid.join(shared) / np.maximum(spread * np.roll(spread, 1, 1), 1e-30)
 
 
 def tile_background(
@@ -185,8 +168,9 @@ def tile_background(
         prior_count = variance.mean(0) / levels[-1].variance.mean(0)
         offset = (residual * seen).sum(0) / (seen.sum(0) + prior_count)
         smooth = offset + scale * pyramid.fill((residual - offset) / scale, seen)
-    by_date = _date_factors(seen * residual**2 / variance, seen)
-    left, link = _fill_errors(pyramid, levels)
+    by_date = date_factors(seen * residual**2 / variance, seen)
+    # A level is settled by far less than a full view of its cell.
+    left = pyramid.join([level.variance * (1 - level.share) ** SETTLING for level in levels])
     # A date that is quiet where it is seen may still hide a change that no date saw.
     in_gaps = np.maximum(by_date, (1 + by_date) / 2) * np.float32(unit**2)
     above_mean = variance - variance.mean(0)
@@ -195,7 +179,6 @@ def tile_background(
         (variance * by_date * np.float32(unit**2)).T,
         ((mean + smooth) * unit + centre).T,
         (left * by_site * in_gaps).T,
-        link.T,
         ((above_mean - pyramid.fill(above_mean, seen)).clip(0) * in_gaps).T,
     )
 

@@ -19,7 +19,6 @@ def test_cells_match_dense_inverses(cells, dates):
     solved = solve(covariance, z, noise)
     np.testing.assert_allclose(solved.product, product, atol=1e-4)
     np.testing.assert_allclose(solved.diagonal, np.diagonal(inverse, 0, 1, 2), atol=1e-4)
-    np.testing.assert_allclose(solved.previous[:, 1:], np.diagonal(inverse, 1, 1, 2), atol=1e-4)
     found, expected = score(covariance, z, noise, weight)
     np.testing.assert_allclose(found, (product.T * weight) @ product, atol=1e-3)
     np.testing.assert_allclose(expected, np.tensordot(weight, inverse, 1), atol=1e-3)

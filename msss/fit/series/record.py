@@ -1,0 +1,245 @@
+"""A series as a whole: the field at any time, from the nearest epochs and the climatology.
+
+Windows are fitted first, each by itself. What no one window can know is added here, when a
+prediction needs it, from the values that the epochs have stored.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice, pairwise
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from msss.data.times import Times
+from msss.fit.background import EpochBackground, solve_backgrounds
+from msss.fit.epoch import SiteNormals
+from msss.fit.series.climatology import Climatology
+from msss.fit.window import WindowModel
+from msss.runtime.cache import scratch
+from msss.runtime.records import Record
+from msss.temporal import Background, DateWindow, plan_windows
+from msss.temporal.cycles import term_frequencies
+from msss.temporal.lags import usual_step
+from msss.temporal.network import FEW_SITES
+from msss.temporal.persistence import ErrorSpectrum
+from msss.temporal.windows import BLOCK, WINDOW
+
+
+class StoredSeries(Protocol):
+    """The epochs of a `Fit`, as they were fitted."""
+
+    summaries: dict[str, Record]
+    times: Times
+
+    def days(self, times: Sequence[str]) -> np.ndarray:
+        """Return some times in days."""
+
+    def background_at(self, time: str) -> EpochBackground:
+        """Return an epoch's background."""
+
+    def window_at(self, time: str) -> tuple[WindowModel, list[str]]:
+        """Return the model of an epoch's window, and its members."""
+
+
+class Nearby(NamedTuple):
+    """The epochs that inform a time, at the sites of one `window`, less their climatology."""
+
+    window: WindowModel
+    days: np.ndarray
+    anomalies: np.ndarray
+    weights: np.ndarray
+
+
+class WholeRecord:
+    """The epochs of a series that borrow from each other, and their climatology if it is `learnt`.
+
+    Times are in days. Blank epochs say nothing, and count as times between the others.
+    """
+
+    def __init__(self, series: StoredSeries, learnt: Climatology | None) -> None:
+        self._series, self._learnt = series, learnt
+        labels, summaries = np.array([*series.summaries]), series.summaries.values()
+        days = series.days(labels.tolist())
+        is_blank = np.array([not summary["tally"]["count"] for summary in summaries])
+        self._labels: list[str] = labels[~is_blank].tolist()
+        self._days, self._blank_days = days[~is_blank], days[is_blank]
+        self._expected = np.zeros(0)
+        # What was last worked out, by group or by time.
+        self._nearby: dict[int, Nearby] = {}
+        self._spectra: dict[int, ErrorSpectrum] = {}
+        self._solved: dict[float, EpochBackground] = {}
+
+    @property
+    def climatology(self) -> Climatology:
+        """What lasts, and the cycles."""
+        if self._learnt is None:
+            years = Times(["2000-01-01", "2400-01-01"], self._series.times.calendar).days
+            terms = term_frequencies(np.ptp(years) / 400, self.step < 0.75)
+            empty = Climatology.empty(self._window_of(0), terms)
+            self._learnt = empty.with_epochs(self._stored(range(len(self._days))))
+        return self._learnt
+
+    def climatology_after(self, earlier: "WholeRecord") -> Climatology | None:
+        """Return the climatology from that of a record that lacked some of these epochs, if any."""
+        if not (earlier.is_long and earlier._learnt):
+            return None
+        new = np.flatnonzero(~np.isin(self._days, earlier._days))
+        return earlier._learnt.with_epochs(self._stored(new))
+
+    @property
+    def is_long(self) -> bool:
+        """Whether there are more epochs than one window holds."""
+        return len(self._days) > WINDOW
+
+    @cached_property
+    def step(self) -> float:
+        """The usual time between epochs, in days."""
+        return usual_step(self._days)
+
+    @cached_property
+    def is_network(self) -> bool:
+        """Whether the sites are few, and the epochs are enough to teach their covariance."""
+        places = self._window_of(-1).places
+        if len(places) > FEW_SITES or places.is_binned:
+            return False
+        return len(self.climatology.counts) <= min(FEW_SITES, len(self._days))
+
+    def supersedes(self, day: float) -> bool:
+        """Return whether more is known of a time than any window that was fitted knew."""
+        after = np.searchsorted(self._days, day)
+        if self.is_network or day in self._days[after : after + 1]:
+            return self.is_network
+        if day not in self._blank_days:
+            return True
+        if not 0 < after < len(self._days):
+            return True
+        # Some windows do not reach across so long a run of blank epochs.
+        first, last = np.searchsorted(self._blank_days, self._days[after - 1 : after + 1])
+        return bool(last - first > (WINDOW - BLOCK) // 2)
+
+    def groups(self, days: np.ndarray) -> np.ndarray:
+        """Return the number of the window that informs each time. All times in a gap share one."""
+        starts = self._days[[window.core[0] for window in self._windows[1:]]]
+        return np.searchsorted(starts, days, "right")
+
+    def nearby(self, group: int) -> Nearby:
+        """Return the epochs of a window, in which no place is spent on a blank epoch."""
+        if group not in self._nearby:
+            core, members = self._windows[group]
+            window = self._window_of(core[-1])
+            window = self.climatology.window if self.is_network else window
+            anomalies, weights = (
+                scratch((len(members), len(window.places)), alike=4) for _ in range(2)
+            )
+            days = self._days[members]
+            for row, usual in enumerate(self.climatology.means(days, window)):
+                observed, weights[row] = self._series.background_at(self._labels[members[row]]).on(
+                    window
+                )
+                anomalies[row] = observed - usual
+            self._nearby = {group: Nearby(window, days, anomalies, weights)}
+        return self._nearby[group]
+
+    def expect(self, days: np.ndarray) -> None:
+        """Take note of the times that will be asked for, so that they can be solved together."""
+        self._expected = np.unique(days)
+
+    def at(self, day: float) -> EpochBackground:
+        """Return the background at any time, from the nearest epochs and the climatology."""
+        if day not in self._solved:
+            (group,) = self.groups(np.array([day]))
+            later = self._expected[np.searchsorted(self._expected, day, "right") :]
+            alike = later[: np.searchsorted(self.groups(later), group, "right")]
+            wanted = [day, *islice(filter(self.supersedes, alike), BLOCK - 1)]
+            if self.is_network:  # whose epochs come at no cost
+                wanted += [*self._days[self._windows[group].core]]
+            self._solved = dict(zip(wanted, self._solve(group, np.array(wanted)), strict=True))
+        return self._solved[day]
+
+    def _solve(self, group: int, wanted: np.ndarray) -> list[EpochBackground]:
+        """Return the backgrounds at some times in days, all of one group."""
+        near, climatology = self.nearby(group), self.climatology
+        window, days = near.window, np.union1d(near.days, wanted)
+        known = dict(zip(near.days, zip(near.anomalies, near.weights, strict=True), strict=True))
+        nothing = np.full(len(window.places), np.nan), np.zeros(len(window.places))
+        epochs = [known.get(day, nothing) for day in days]
+        if self.is_network:
+            values, weights = np.array(epochs).swapaxes(0, 1)
+            lasting = climatology.offset_variance(np.median(near.days), np.arange(values.shape[1]))
+            solved, noise, t_df = climatology.network.solve(days, values, weights, lasting)
+            rows = zip(values, weights, *solved, strict=True)
+            found = [
+                EpochBackground(window, Background(*row), y, w, t_df, noise) for y, w, *row in rows
+            ]
+        else:
+            found = solve_backgrounds(window, days, epochs)
+        pairs = zip(wanted, climatology.means(wanted, window), strict=True)
+        return [
+            self._restored(found[days.searchsorted(day)], day, usual, near.days)
+            for day, usual in pairs
+        ]
+
+    def normals(self, day: float, window: WindowModel) -> SiteNormals | None:
+        """Return the climatology at a time, if it has sites that a window never saw."""
+        if not self._has_absences:
+            return None
+        whole = self.climatology.window
+        absent = np.flatnonzero(window.places.index(*whole.places.places) < 0)
+        if not len(absent):
+            return None
+        variance = np.zeros(len(whole.places))
+        variance[absent] = self.climatology.offset_variance(day, absent) + 1e-300
+        (mean,) = self.climatology.means(np.array([day]), whole)
+        return SiteNormals(whole.places, mean + whole.shift_to(window), variance)
+
+    def error_spectrum(self, group: int) -> ErrorSpectrum:
+        """Return what the errors at the times of a group are made of."""
+        if group not in self._spectra:
+            (window, days, anomalies, _), climatology = self.nearby(group), self.climatology
+            # One lattice for all windows, so that they draw the same fields.
+            sites = climatology.window.places.on_lattice(*window.places.places)
+            (means,) = climatology.means(days[[len(days) // 2]], window)
+            self._spectra = {group: ErrorSpectrum(sites, days, anomalies, means, self.step)}
+        return self._spectra[group]
+
+    def _restored(
+        self, solved: EpochBackground, day: float, usual: np.ndarray, known: np.ndarray
+    ) -> EpochBackground:
+        """Add the climatology back. Far from the `known` days, it takes the window's place."""
+        kept, whole = 1.0, 0.0
+        if day not in known:
+            # A window takes its own mean for lasting, but that fades as the record's anomalies do.
+            lags = self.climatology.spectra[0]
+            shared = lags.correlation(known[:, None] - known).mean()
+            kept = min(lags.correlation(np.abs(known - day).min(keepdims=True))[0] / shared, 1)
+            whole = (1 - kept**2) * (
+                self.climatology.variance(day, solved.window) - solved.noise
+            ).clip(0)
+        part = solved.solved
+        part = part._replace(
+            mean=usual + kept * part.mean,
+            variance=whole + kept**2 * part.variance,
+            fill=usual + kept * part.fill,
+            fill_variance=whole + kept**2 * part.fill_variance,
+        )
+        return replace(solved, solved=part, observed=solved.observed + usual)
+
+    def _window_of(self, epoch: int) -> WindowModel:
+        return self._series.window_at(self._labels[epoch])[0]
+
+    def _stored(self, epochs: Iterable[int]) -> Iterator[tuple[float, EpochBackground]]:
+        return ((self._days[one], self._series.background_at(self._labels[one])) for one in epochs)
+
+    @cached_property
+    def _windows(self) -> list[DateWindow]:
+        return plan_windows(self._days)
+
+    @cached_property
+    def _has_absences(self) -> bool:
+        """Whether some window may lack a site that another has."""
+        if self._learnt:
+            return True
+        keys = (self._window_of(epoch).places.keys for epoch in range(len(self._days)))
+        return not all(np.array_equal(*pair) for pair in pairwise(keys) if pair[0] is not pair[1])
