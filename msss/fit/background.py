@@ -14,6 +14,7 @@ from msss.model.predictive import Predictive
 from msss.runtime.cache import scratch
 from msss.runtime.records import Record
 from msss.temporal import Background, window_background
+from msss.temporal.network import Network
 from msss.temporal.scales import residual_t_df
 from msss.temporal.tile import residual_scale
 
@@ -146,4 +147,20 @@ def solve_backgrounds(
     rows = zip(observed, weights, *solved, strict=True)
     return [
         EpochBackground(window, Background(*row), seen, weight, t_df) for seen, weight, *row in rows
+    ]
+
+
+def network_backgrounds(
+    window: WindowModel,
+    days: np.ndarray,
+    epochs: Iterable[tuple[np.ndarray, np.ndarray]],
+    network: Network,
+    lasting: np.ndarray,
+) -> list[EpochBackground]:
+    """Like `solve_backgrounds`, for a few sites whose means are known to a `lasting` variance."""
+    observed, weights = np.array([*epochs]).swapaxes(0, 1)
+    solved, noise, t_df = network.solve(days, observed, weights, lasting)
+    return [
+        EpochBackground(window, Background(*row), seen, weight, t_df, noise)
+        for seen, weight, *row in zip(observed, weights, *solved, strict=True)
     ]

@@ -105,23 +105,16 @@ class EpochFit:
             parts.append(Part(rows, fit, places, fit.predictive(places, usual)))
             return parts[-1].predictive
 
-        def off_site(
-            rows: np.ndarray, fit: SpatialFit | None, less: np.ndarray | float
-        ) -> np.ndarray:
-            """Return the moments at places without a record, from the sites' fill `less` some values."""
-            if fit:
-                new = ask(fit, rows, covariates)
-                found = [new.latent_mean, new.field_variance, new.noise_variance]
-            else:  # too few sites to fit: any of them might be the likest
-                fill = solved.fill - less
-                found = np.outer(
-                    [fill.mean(), 2 * fill.var() + solved.variance.mean(), 0], rows[rows]
-                )
-            return found + np.outer([0, 1, 0], quick_variance[rows])
+        def off_site(rows: np.ndarray, fit: SpatialFit | None, fill: np.ndarray) -> np.ndarray:
+            found = np.outer([0, 1, 0], quick_variance[rows])
+            if fit is None:  # too few sites to fit: any of them might be the likest
+                return found + np.c_[[fill.mean(), 2 * fill.var() + solved.variance.mean(), 0]]
+            new = ask(fit, rows, covariates)
+            return found + np.array([new.latent_mean, new.field_variance, new.noise_variance])
 
         near, far, quick_variance = stencil.recorded, ~stencil.recorded, variance.copy()
         if far.any():
-            moments[:, far] = off_site(far, self.off_site_fit(), 0.0)
+            moments[:, far] = off_site(far, self.off_site_fit(), solved.fill)
         if self.normals and absent.any():
             # Such a site keeps its normal, and departs from it as the others do from theirs.
             places, normal, doubt = self.normals
@@ -130,7 +123,7 @@ class EpochFit:
                 places.stencil(*window.places.places).linear @ normal,
             )
             self._departures = self._departures or self._fit_filled(usual)
-            kept = off_site(absent, self._departures, usual)
+            kept = off_site(absent, self._departures, solved.fill - usual)
             kept[0] += (known.linear @ normal)[absent]
             moments[:, absent] = _shrunk(kept, (known.positive @ doubt)[absent], moments[:, absent])
         if near.any() and self.spatial:

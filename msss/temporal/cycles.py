@@ -51,7 +51,7 @@ class Sums(NamedTuple):
         ]
 
 
-class Regression:
+class CycleFit:
     """The posterior of each site's terms. The cycles' prior variances come from all sites.
 
     Parameters

@@ -46,7 +46,7 @@ class LagSpectrum(NamedTuple):
         halves = ((squares + squares.T) / 2 - weighted @ weighted.T)[pairs]
         counts, lags = (weights @ weights.T)[pairs], days[pairs[1]] - days[pairs[0]]
         bins = np.round(2 * np.log2(np.maximum(lags / step, 0.25))).astype(int) + 4
-        count, half, lag = (np.bincount(bins, part) for part in (counts, halves, counts * lags))
+        count, half, lag = np.array([np.bincount(bins, x) for x in (counts, halves, counts * lags)])
         variances, used = np.zeros(len(scales)), (count > 0) & (half > 0)
         if used.any():
             count, half, lag = count[used], half[used] / count[used], lag[used] / count[used]

@@ -62,8 +62,7 @@ class ErrorSpectrum:
         self._variances = np.hstack(
             [passing, level_variances(sites, means[:, None] - means.mean())]
         )
-        # What hides one time scale from the values is all that is faster.
-        self._faster = np.cumsum(passing * spectra[0].lengths, axis=1)
+        self._lengths = spectra[0].lengths
         self._cells = [_cells(sites, level) for level in range(len(spectra))]
 
     def fields(
@@ -73,18 +72,17 @@ class ErrorSpectrum:
 
         Both kinds are (places, count), of unit variance.
         """
-        weights = correlations(self._days - asked.day, self._scales[1:]).astype(np.float32) ** 2
-        looks = asked.records @ sum(map(np.outer, self._seen, weights))
-        looks[:, -1] += asked.counts
-        fields = np.zeros((2, len(looks), count), np.float32)
-        totals = np.zeros((2, len(looks)))
-        for level, (variances, faster) in enumerate(
-            zip(self._variances, self._faster, strict=True)
-        ):
+        squares = correlations(self._days - asked.day, self._scales[1:]) ** 2
+        told = np.hstack([squares, np.log(1 - squares + 1e-9)]).astype(np.float32)
+        looks, logs = np.split((asked.records @ sum(map(np.outer, self._seen, told))).T, 2)
+        looks[-1] += asked.counts
+        unseen = np.exp(logs)
+        unseen[-1] *= asked.counts == 0
+        fields = np.zeros((2, len(asked.places), count), np.float32)
+        totals = np.zeros((2, len(asked.places)))
+        for level, variances in enumerate(self._variances):
             keys, up = _cells(asked.places, level)
-            unseen = np.exp(-looks)
-            unknown = unseen + (1 - unseen) / (1 + looks * variances[1:] / faster)
-            parts = np.vstack([np.ones(len(looks)), unknown.T]) * variances[:, None]
+            parts = self._unknown(variances, looks, unseen)
             if level:
                 parts *= (1 - self._share_seen(level, asked.seen, keys, up)) ** SETTLING
                 parts[parts < _NEGLIGIBLE * totals.sum(0)] = 0
@@ -100,6 +98,21 @@ class ErrorSpectrum:
                     )
         fields /= np.sqrt(totals + 1e-300)[..., None]
         return fields[1], totals[1] / totals.sum(0), fields[0]
+
+    def _unknown(self, variances: np.ndarray, looks: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+        """Return the variance at each time scale that a place's own values leave.
+
+        For all scales but the first, `looks` counts the values in reach, and `unseen` is the share
+        that they would leave if there were no faster scale.
+        """
+        parts, faster, faster_left = [np.full(looks.shape[1], variances[0])], 0.0, 0.0
+        for number, variance in enumerate(variances[1:]):
+            faster += variances[number] * self._lengths[number]
+            faster_left += parts[number] * self._lengths[number]
+            # Faster scales hide this one. Where they are known too, the two errors cancel.
+            hidden = (faster_left / faster) ** 2 / (1 + looks[number] * variance / faster)
+            parts.append(variance * (unseen[number] + (1 - unseen[number]) * hidden))
+        return np.array(parts)
 
     def _share_seen(
         self, level: int, seen: np.ndarray, keys: np.ndarray, up: sparse.csr_array

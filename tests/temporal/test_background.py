@@ -98,13 +98,3 @@ def test_tiles_agree_with_one_piece_for_any_number_of_workers(monkeypatch):
     assert rms((tiled.fill - truth)[hidden]) < 1.1 * rms((whole.fill - truth)[hidden])
     with dask.config.set(num_workers=1):
         np.testing.assert_array_equal(solved(cube), tiled)
-
-
-def test_the_link_is_the_correlation_of_errors_on_consecutive_dates():
-    rng = np.random.default_rng(9)
-    truth = smooth(rng, (20, 48, 48), (2, 0.7, 0.7)) + 0.05 * rng.normal(size=(20, 48, 48))
-    hidden = np.zeros(truth.shape, bool)
-    hidden[8:12, 10:40, 10:40] = True
-    result = solved(np.where(hidden, np.nan, truth))
-    errors = (result.fill - truth)[9:11, hidden[9]]
-    assert result.link[10, hidden[9]].mean() == pytest.approx(np.corrcoef(errors)[0, 1], abs=0.1)

@@ -18,7 +18,7 @@ from msss.fit.settings import FitSettings
 from msss.fit.sites import SharedPlaces
 from msss.fit.window import WindowModel
 from msss.runtime.records import Record
-from msss.temporal.cycles import Regression, Sums, harmonics
+from msss.temporal.cycles import CycleFit, Sums, harmonics
 from msss.temporal.lags import LagSpectrum, usual_step
 from msss.temporal.network import FEW_SITES, Network
 
@@ -59,11 +59,11 @@ class Climatology:
     def empty(cls, window: WindowModel, frequencies: np.ndarray) -> "Climatology":
         """Return that of no epochs, at the sites of a window."""
         sites, terms = np.arange(len(window.places)), len(frequencies)
-        sums = (Sums.zeros(grams, len(sites), terms) for grams in (1, len(sites)))
-        sampled = _spread(sites, FEW_SITES)
+        filled, local = (Sums.zeros(grams, len(sites), terms) for grams in (1, len(sites)))
+        sampled, span = _spread(sites, FEW_SITES), np.array([np.inf, -np.inf])
         recent = sampled, np.zeros(0), np.zeros((2, 0, len(sampled)))
         neighbours = _nearest_others(window.places, sites)
-        return cls(window, frequencies, neighbours, *sums, np.array([np.inf, -np.inf]), *recent)
+        return cls(window, frequencies, neighbours, filled, local, span, *recent)
 
     def with_epochs(self, epochs: Iterable[tuple[float, EpochBackground]]) -> "Climatology":
         """Return the climatology with some more epochs, each with its time in days."""
@@ -109,7 +109,7 @@ class Climatology:
         for values in self.recent:
             sums = Sums.zeros(len(self.sampled), len(self.sampled), len(self.frequencies))
             sums.add(design, values)
-            rough = Regression(sums, self._shown, np.ones(len(self.frequencies)))
+            rough = CycleFit(sums, self._shown, np.ones(len(self.frequencies)))
             left = values - design @ rough.coefficients.T
             spectra.append(
                 LagSpectrum.of(self.days, left, np.isfinite(left), usual_step(self.days))
@@ -140,9 +140,8 @@ class Climatology:
     def from_record(cls, record: Record, settings: FitSettings) -> "Climatology":
         """Return the climatology of `to_record`."""
         parts: Record = {name: Sums(**record[name]) for name in ("filled", "local")}
-        return cls(
-            **record | parts | {"window": WindowModel.from_record(record["window"], settings)}
-        )
+        parts["window"] = WindowModel.from_record(record["window"], settings)
+        return cls(**record | parts)
 
     @property
     def _shown(self) -> np.ndarray:
@@ -152,10 +151,10 @@ class Climatology:
         return (self.frequencies == 0) | (is_sampled & (np.ptp(self.span) > 0.75 * periods))
 
     @cached_property
-    def _regressions(self) -> list[Regression]:
+    def _regressions(self) -> list[CycleFit]:
         pairs = zip((self.filled, self.local), self.spectra, strict=True)
         return [
-            Regression(sums, self._shown, lags.inflation(self.frequencies)) for sums, lags in pairs
+            CycleFit(sums, self._shown, lags.inflation(self.frequencies)) for sums, lags in pairs
         ]
 
     @property

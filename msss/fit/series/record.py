@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from msss.data.times import Times
-from msss.fit.background import EpochBackground, solve_backgrounds
+from msss.fit.background import EpochBackground, network_backgrounds, solve_backgrounds
 from msss.fit.epoch import SiteNormals
 from msss.fit.series.climatology import Climatology
 from msss.fit.window import WindowModel
@@ -44,12 +44,16 @@ class StoredSeries(Protocol):
 
 
 class Nearby(NamedTuple):
-    """The epochs that inform a time, at the sites of one `window`, less their climatology."""
+    """The epochs that inform a time, at the sites of one `window`, less their climatology.
+
+    `level` is the mean of what was taken out.
+    """
 
     window: WindowModel
     days: np.ndarray
     anomalies: np.ndarray
     weights: np.ndarray
+    level: np.ndarray
 
 
 class WholeRecord:
@@ -133,13 +137,14 @@ class WholeRecord:
             anomalies, weights = (
                 scratch((len(members), len(window.places)), alike=4) for _ in range(2)
             )
-            days = self._days[members]
+            days, level = self._days[members], np.zeros(len(window.places))
             for row, usual in enumerate(self.climatology.means(days, window)):
                 observed, weights[row] = self._series.background_at(self._labels[members[row]]).on(
                     window
                 )
                 anomalies[row] = observed - usual
-            self._nearby = {group: Nearby(window, days, anomalies, weights)}
+                level += usual / len(days)
+            self._nearby = {group: Nearby(window, days, anomalies, weights, level)}
         return self._nearby[group]
 
     def expect(self, days: np.ndarray) -> None:
@@ -162,23 +167,25 @@ class WholeRecord:
         """Return the backgrounds at some times in days, all of one group."""
         near, climatology = self.nearby(group), self.climatology
         window, days = near.window, np.union1d(near.days, wanted)
-        known = dict(zip(near.days, zip(near.anomalies, near.weights, strict=True), strict=True))
-        nothing = np.full(len(window.places), np.nan), np.zeros(len(window.places))
-        epochs = [known.get(day, nothing) for day in days]
+        # The pyramid finds the sites' levels for itself, and needs only the cycles taken out.
+        level = near.level * near.weights.any(0) * (not self.is_network)
+        row_at = {day: row for row, day in enumerate(near.days)}
+        nothing = np.full(len(level), np.nan), np.zeros(len(level))
+        epochs = (
+            nothing if row is None else (near.anomalies[row] + level, near.weights[row])
+            for row in map(row_at.get, days)
+        )
         if self.is_network:
-            values, weights = np.array(epochs).swapaxes(0, 1)
-            lasting = climatology.offset_variance(np.median(near.days), np.arange(values.shape[1]))
-            solved, noise, t_df = climatology.network.solve(days, values, weights, lasting)
-            rows = zip(values, weights, *solved, strict=True)
-            found = [
-                EpochBackground(window, Background(*row), y, w, t_df, noise) for y, w, *row in rows
-            ]
+            lasting = climatology.offset_variance(np.median(near.days), np.arange(len(level)))
+            found = network_backgrounds(window, days, epochs, climatology.network, lasting)
         else:
             found = solve_backgrounds(window, days, epochs)
-        pairs = zip(wanted, climatology.means(wanted, window), strict=True)
+        kept = self._kept(wanted, near.days)
         return [
-            self._restored(found[days.searchsorted(day)], day, usual, near.days)
-            for day, usual in pairs
+            self._restored(found[days.searchsorted(day)], day, level, usual, share)
+            for day, usual, share in zip(
+                wanted, climatology.means(wanted, window), kept, strict=True
+            )
         ]
 
     def normals(self, day: float, window: WindowModel) -> SiteNormals | None:
@@ -197,34 +204,38 @@ class WholeRecord:
     def error_spectrum(self, group: int) -> ErrorSpectrum:
         """Return what the errors at the times of a group are made of."""
         if group not in self._spectra:
-            (window, days, anomalies, _), climatology = self.nearby(group), self.climatology
+            window, days, anomalies, _, level = self.nearby(group)
             # One lattice for all windows, so that they draw the same fields.
-            sites = climatology.window.places.on_lattice(*window.places.places)
-            (means,) = climatology.means(days[[len(days) // 2]], window)
-            self._spectra = {group: ErrorSpectrum(sites, days, anomalies, means, self.step)}
+            sites = self.climatology.window.places.on_lattice(*window.places.places)
+            self._spectra = {group: ErrorSpectrum(sites, days, anomalies, level, self.step)}
         return self._spectra[group]
 
-    def _restored(
-        self, solved: EpochBackground, day: float, usual: np.ndarray, known: np.ndarray
-    ) -> EpochBackground:
-        """Add the climatology back. Far from the `known` days, it takes the window's place."""
-        kept, whole = 1.0, 0.0
-        if day not in known:
-            # A window takes its own mean for lasting, but that fades as the record's anomalies do.
-            lags = self.climatology.spectra[0]
-            shared = lags.correlation(known[:, None] - known).mean()
-            kept = min(lags.correlation(np.abs(known - day).min(keepdims=True))[0] / shared, 1)
-            whole = (1 - kept**2) * (
-                self.climatology.variance(day, solved.window) - solved.noise
-            ).clip(0)
-        part = solved.solved
-        part = part._replace(
-            mean=usual + kept * part.mean,
-            variance=whole + kept**2 * part.variance,
-            fill=usual + kept * part.fill,
-            fill_variance=whole + kept**2 * part.fill_variance,
+    def _kept(self, wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Return the weight, beside the climatology, of what some `known` days say of others.
+
+        A window takes its own mean for lasting, but that fades as the record's anomalies do.
+        """
+        lags, beyond = (
+            self.climatology.spectra[0],
+            np.abs(wanted[:, None] - known).min(1) - self.step,
         )
-        return replace(solved, solved=part, observed=solved.observed + usual)
+        shared = lags.correlation(known[:, None] - known).mean()
+        return np.where(beyond > 0, lags.correlation(beyond) / shared, 1).clip(max=1)
+
+    def _restored(
+        self, found: EpochBackground, day: float, level: np.ndarray, usual: np.ndarray, kept: float
+    ) -> EpochBackground:
+        """Put the `usual` values in the place of the `level`, and shrink the rest toward them."""
+        whole = (
+            (self.climatology.variance(day, found.window) - found.noise).clip(0) if kept < 1 else 0
+        )
+        mean, variance, fill, fill_variance, excess = found.solved
+        mean, fill = (usual + kept * (part - level) for part in (mean, fill))
+        variance, fill_variance = (
+            whole + kept**2 * (part - whole) for part in (variance, fill_variance)
+        )
+        solved = Background(mean, variance, fill, fill_variance, excess)
+        return replace(found, solved=solved, observed=found.observed + (usual - level))
 
     def _window_of(self, epoch: int) -> WindowModel:
         return self._series.window_at(self._labels[epoch])[0]
