@@ -27,7 +27,7 @@ def draw_alone(
         return fit.draws(at, count, rng)
     field, new = fit.draws(at, count, rng, latent=True), fit.predictive(at)
     # The model adds the noise first, and only then bounds the sum.
-    return new.scale.inverse(field + _noise(new.noise_variance, new.t_df, count, rng))
+    return new.scale.inverse(field + draw_noise(new.noise_variance, new.t_df, count, rng))
 
 
 def draw_over_background(
@@ -60,11 +60,14 @@ def draw_over_background(
     errors *= student_t.factors_at(t_df, np.random.default_rng(seed).uniform(size=count))
     if noisy:
         left = (stated + noise - lasting - passing).clip(0)
-        errors += _noise(left, t_df, count, rng)
+        errors += draw_noise(left, t_df, count, rng)
     return mean[:, None] + errors
 
 
-def _noise(variance: np.ndarray, t_df: float, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw_noise(
+    variance: np.ndarray, t_df: float, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Return (places, count) draws of the observations' noise."""
     shape = len(variance), count
     noise = rng.standard_normal(shape) * np.sqrt(variance)[:, None]
     return noise * student_t.random_factors(t_df, shape, rng)
