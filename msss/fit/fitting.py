@@ -30,6 +30,7 @@ from msss.runtime.cache import Cache, without_iterators
 from msss.runtime.parallel import Task, each, reason
 from msss.runtime.records import Record
 from msss.temporal import plan_windows
+from msss.temporal.network import FEW_SITES
 from msss.temporal.scales import shares_missed
 
 # A fit takes about as much memory as this many reads.
@@ -85,12 +86,24 @@ def _fit_as_set(
         if tables:
             fit_tracks(fit, tables)
     elif settings.may_borrow and len(epochs) > 1:
-        _fit_windows(fit, epochs, wanted)
+        # Stations come and go, and what lasts at one may show only in other windows.
+        is_partial = len(wanted) < len(epochs) and all(epoch.is_gridded for epoch in epochs)
+        _fit_windows(fit, epochs, wanted if is_partial else {*times.labels})
+        if is_partial and _needs_whole_record(fit):
+            _fit_windows(fit, epochs, {*times.labels})
     else:
         fit_each_alone(fit, [epoch for epoch in epochs if epoch.time in wanted])
     fitted = (epoch.time for epoch in epochs if epoch.time in fit.summaries)
     fit.summaries = {time: fit.summaries[time] for time in fitted}
     return fit
+
+
+def _needs_whole_record(fit: Fit) -> bool:
+    """Return whether any epoch so far has failed, is blank or has few sites."""
+    return bool(fit.failures) or any(
+        not fit.counts([time]).count or len(fit.window_at(time)[0].places) <= FEW_SITES
+        for time in fit.summaries
+    )
 
 
 def fit_each_alone(fit: Fit, epochs: Sequence[Epoch]) -> None:
@@ -130,6 +143,16 @@ def _fit_windows(fit: Fit, epochs: Sequence[Epoch], wanted: Collection[str]) -> 
         heading = f"Window {number} of {len(windows)}"
         with progress.under(heading) if len(windows) > 1 else nullcontext():
             _resume_window(fit, name, core, members, read)
+    # A window that is blank, or nearly, takes its sites from the nearest epochs that have some.
+    enough = np.flatnonzero([fit.counts({one.time} & fit.summaries.keys()).count for one in epochs])
+    for window in windows if len(enough) else ():
+        core = [epochs[i] for i in window.core]
+        if all(epoch.time in fit.failures for epoch in core):
+            nearest = enough[np.argsort(np.abs(enough - window.core[0]))[:MIN_POINTS]]
+            members = [epochs[i] for i in np.union1d(window.core, nearest)]
+            name = fit.cache.name("window", fit.settings.cache_key(), [one.key for one in members])
+            _resume_window(fit, name, core, members, {})
+    fit.failures = {time: why for time, why in fit.failures.items() if time not in fit.summaries}
 
 
 def readable(fit: Fit, epochs: Sequence[Epoch], read: _Read) -> dict[Epoch, Observations]:

@@ -17,6 +17,7 @@ from msss.errors import InputError
 from msss.fit import anomalies
 from msss.fit.field import Fit
 from msss.fit.fitting import fit_each_alone, fit_window, readable
+from msss.fit.series.record import WholeRecord
 from msss.fit.sites import place_keys
 from msss.fit.tracks.field import TrackFit
 from msss.fit.tracks.fitting import with_tracks
@@ -64,6 +65,8 @@ def with_epochs(
     if settings.may_borrow:
         for start in range(0, len(epochs), BLOCK // 2):
             _add_window(new, epochs[start : start + BLOCK // 2], lone_scene)
+        if fit.borrows:
+            new.climatology = WholeRecord(new, None).climatology_after(fit.record)
     elif known := [epoch.time for epoch in epochs if epoch.time in summaries]:
         raise InputError(
             f"The model has other values for {spoken(known)[0]}, and fits each date alone. Fit "

@@ -106,6 +106,11 @@ class WindowModel:
         sums = np.bincount(slots, weights * at["anomaly"], size)[1:]
         return sums / np.where(total > 0, total, np.nan), total
 
+    def shift_to(self, other: "WindowModel") -> np.ndarray:
+        """Return what turns an anomaly at each of these sites into one of another window."""
+        slopes = self.slopes.mean - other.slopes.mean
+        return self.centre - other.centre + slopes @ self.site_covariates
+
     def background_weights(self, weights: np.ndarray) -> np.ndarray | None:
         """Return the backgrounds' weights for those of `at_sites`, if there are errors."""
         return None if self.weight is None else np.minimum(weights * _FULL_WEIGHT, 1)

@@ -10,7 +10,6 @@ import xarray as xr
 from msss.data.times import time_order
 from msss.errors import InputError
 from msss.io.pixels import pixel_numbers
-from msss.kernels import student_t
 from msss.model.estimator import MAX_DRAWN_VALUES
 from msss.model.predictive import Predictive
 from msss.predict.domain import PlaceColumns, joined, narrow
@@ -82,13 +81,13 @@ class Draws:
         parts = batches(self._count, max(len(places["lon"]) for _, places in requests))
         rng = np.random.default_rng([self._fitted.seed_or(self._seed), self._count])
         for numbers in parts:
-            fields = self._fitted.fit.draws(requests, len(numbers), rng, latent=True)
+            fields = self._fitted.fit.draws(requests, len(numbers), rng, noisy=True)
             for blocks in by_time.values():
                 with progress.silent():
                     field = next(fields)
                 ends = np.cumsum([len(gaps.predictive) for gaps in blocks])
-                for gaps, latent in zip(blocks, np.split(field, ends), strict=False):
-                    self._store(gaps, _with_noise(latent, gaps.predictive, rng), numbers)
+                for gaps, values in zip(blocks, np.split(field, ends), strict=False):
+                    self._store(gaps, values, numbers)
                 progress.step("Drawing", len(parts) * len(by_time))
 
     def _store(self, gaps: _Gaps, values: np.ndarray, numbers: np.ndarray) -> None:
@@ -136,10 +135,3 @@ def sample(
     array.encoding = form.encoding
     name = fitted.description.get("long_name") or fitted.description["variable"]
     return array.rename("draws").assign_attrs(long_name=f"{name}: joint draws, without noise")
-
-
-def _with_noise(field: np.ndarray, new: Predictive, rng: np.random.Generator) -> np.ndarray:
-    """Add noise to latent draws, and only then bound them, as the model does."""
-    noise = rng.standard_normal(field.shape) * np.sqrt(new.noise_variance)[:, None]
-    noise *= student_t.random_factors(new.t_df, field.shape, rng)
-    return new.scale.inverse(field + noise)

@@ -12,11 +12,13 @@ import numpy as np
 
 from msss.data.times import Times, is_date
 from msss.fit.design import Columns, Design
+from msss.fit.draws import draw_noise
 from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
 from msss.fit.tracks.model import DAY, Encoding, TrackModel
 from msss.kernels import student_t
 from msss.model.predictive import Predictive
+from msss.runtime.records import Record
 from msss.runtime.seeds import as_seed
 from msss.temporal.kriging.model import Kriging
 from msss.temporal.kriging.rows import TrackRows
@@ -105,14 +107,17 @@ class TrackFit(Fit):
         requests: Sequence[tuple[str, Columns]],
         count: int,
         rng: np.random.Generator,
-        latent: bool = False,
+        noisy: bool = False,
     ) -> Iterator[np.ndarray]:
         """Yield joint draws at the places of each (time, places), as `Fit.draws` does."""
         seed = as_seed(rng)
         for time, at in requests:
             if fit := self.at(time):
                 drawn = fit.latent_draws(at, count, seed)
-                yield drawn if latent else fit.encoding.scale.inverse(drawn)
+                if noisy:
+                    new = fit.predictive(at)
+                    drawn += draw_noise(new.noise_variance, new.t_df, count, rng)
+                yield fit.encoding.scale.inverse(drawn)
 
     def epochs_around(self, seconds: float) -> tuple[str, ...]:
         """Return the epochs of a time's block and those beside it, unless the sample has all."""
@@ -128,6 +133,9 @@ class TrackFit(Fit):
             TrackRows(**self.cache.get(self.summaries[time]["key"])["rows"]) for time in times
         )
         return TrackRows.merged([self.model.sample, *stored]) if times else self.model.sample
+
+    def _learnt(self) -> Record:
+        return {}
 
     @cached_property
     def _blocks(self) -> tuple[list[list[str]], np.ndarray]:
