@@ -19,6 +19,7 @@ FILTERS = (
     "keep",
     "covariates",
     "error",
+    "source",
 )
 
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from msss.data.counts import FilterCounts
+from msss.data.sources import Source
 from msss.errors import InputError
 from msss.geo.extent import DataExtent
 from msss.runtime.chunks import Chunks, Column, is_dask
@@ -27,14 +28,17 @@ class Observations:
     ----------
     columns : dict of numpy or dask arrays
         ``lon``, ``lat``, ``value``, each covariate and, if there are any, ``error`` and
-        ``satellite_lon``. There is ``time`` too if the rows of one scene differ in it.
+        ``satellite_lon``. There is ``time`` too if the rows of one scene differ in it, and
+        ``source``, a position in `sources`, if there are several of those.
     counts : FilterCounts
     row : numpy or dask array of int64
         Each row's identity within its epoch, which survives every filter. See `pixels_of`.
     on_earth : bool
         If not, ``lon`` and ``lat`` are x and y of a plane.
-    scene_times, scene_sources : sequence
-        For each scene, its `time` and its `source`.
+    scene_times : sequence
+        Each scene's `time`.
+    sources : sequence of Source
+        Those of all the inputs.
     unused_rows, unused_values : ndarray
         Valid pixels that are not in the table: they lack a covariate or an error, or were held
         out. Dask chunks do not list them.
@@ -45,7 +49,7 @@ class Observations:
     row: Column
     on_earth: bool = True
     scene_times: Sequence[float] = (np.nan,)
-    scene_sources: Sequence[int] = (0,)
+    sources: Sequence[Source] = ()
     unused_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     unused_values: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
@@ -70,12 +74,10 @@ class Observations:
     @property
     def time(self) -> Column:
         """Each one's time, as in `Times.seconds`."""
-        return self.columns["time"] if "time" in self.columns else self._by_scene(self.scene_times)
-
-    @property
-    def source(self) -> Column:
-        """The number of the input that each one came from."""
-        return self._by_scene(self.scene_sources)
+        if "time" in self.columns:
+            return self.columns["time"]
+        table = np.array(self.scene_times)
+        return Chunks.of(self.row).array(lambda rows: table[rows // ROWS_A_SCENE], table.dtype)
 
     @property
     def weights(self) -> "Column | None":
@@ -127,10 +129,6 @@ class Observations:
                 f"filter: {self.counts.removed_in_words()}. Loosen the filters, or use another "
                 "scene."
             )
-
-    def _by_scene(self, values: Sequence[float]) -> Column:
-        table = np.array(values)
-        return Chunks.of(self.row).array(lambda rows: table[rows // ROWS_A_SCENE], table.dtype)
 
 
 def pixels_of(rows: np.ndarray, scene: int) -> np.ndarray:

@@ -24,35 +24,36 @@ class Design:
     ----------
     covariates : sequence of str
     satellites : sequence of float
-        Their longitudes. Offsets are measured from the first.
+        Their longitudes.
     zenith_rule : dict
         The view that maps show: ``{"angle": degrees}``, ``{"satellite": longitude}``, or empty
         for the smallest angle among the satellites, at the first one's level.
+    offset_columns : bool
+        Whether the covariate "satellite" has columns, as in older model files. Otherwise the
+        satellites' offsets are those of their sources.
     """
 
     covariates: Sequence[str] = ()
     satellites: Sequence[float] = ()
     zenith_rule: dict[str, float] = field(default_factory=dict)
+    offset_columns: bool = False
 
-    def seen_by(self, satellites: Sequence[float], is_alone: bool) -> "Design":
-        """Return the design for a date, `is_alone` or one of many, with data from `satellites`."""
-        present = [lon for lon in self.satellites if lon in satellites]
-        if SATELLITE in self.covariates and len(present if is_alone else self.satellites) < 2:
+    def seen_by(self, satellites: Sequence[float]) -> "Design":
+        """Return the design for a date with data from some `satellites`."""
+        return replace(self, satellites=[lon for lon in self.satellites if lon in satellites])
+
+    def check(self) -> None:
+        """Refuse the covariate "satellite" where there is only one."""
+        if SATELLITE in self.covariates and len(self.satellites) < 2:
             raise InputError(
                 f"The covariate {SATELLITE!r} is constant: every kept pixel is from one satellite. "
                 "Remove it, or add an input from another satellite."
             )
-        if SATELLITE in self.covariates and self._shown not in present:
-            raise InputError(
-                f"Maps show the level of the satellite at longitude {self._shown:g}, which has no "
-                f"pixel here. Add its file, or remove the covariate {SATELLITE!r}."
-            )
-        return replace(self, satellites=present)
 
     @property
     def names(self) -> list[str]:
         """The names of the columns."""
-        offsets = [f"{SATELLITE} {lon:g}" for lon in self.satellites[1:]]
+        offsets = [f"{SATELLITE} {lon:g}" for lon in self._with_columns]
         return [
             column
             for name in self.covariates
@@ -62,9 +63,8 @@ class Design:
     @property
     def notes(self) -> list[str]:
         """Caveats to show beside the covariate effects."""
-        notes, rule = [], self.zenith_rule
-        if SATELLITE in self.covariates:
-            notes += [f"Offsets are relative to the satellite at longitude {self.satellites[0]:g}."]
+        notes: list[str] = []
+        rule = self.zenith_rule
         if VIEW_ZENITH not in self.covariates:
             return notes
         if len(self.satellites) == 1:
@@ -86,7 +86,7 @@ class Design:
             if name == SATELLITE:
                 seen_from = at.get("satellite_lon", self._shown)
                 found += [
-                    np.broadcast_to(seen_from == lon, len(at["lon"])) for lon in self.satellites[1:]
+                    np.broadcast_to(seen_from == lon, len(at["lon"])) for lon in self._with_columns
                 ]
             else:
                 found.append(self._zenith(at) if name == VIEW_ZENITH else at[name])
@@ -99,12 +99,21 @@ class Design:
     def to_record(self) -> Record:
         """Return the design as plain values."""
         lists = {"covariates": [*self.covariates], "satellites": [*self.satellites]}
-        return lists | {"view_zenith": self.zenith_rule}
+        return lists | {"view_zenith": self.zenith_rule, "offset_columns": self.offset_columns}
 
     @classmethod
     def from_record(cls, record: Record) -> "Design":
         """Return the design of `to_record`."""
-        return cls(record["covariates"], record["satellites"], record["view_zenith"])
+        return cls(
+            record["covariates"],
+            record["satellites"],
+            record["view_zenith"],
+            record.get("offset_columns", True),
+        )
+
+    @property
+    def _with_columns(self) -> Sequence[float]:
+        return self.satellites[1:] if self.offset_columns else ()
 
     @property
     def _shown(self) -> float:

@@ -16,6 +16,7 @@ from dask.delayed import Delayed
 
 from msss.data.counts import FilterCounts
 from msss.data.observations import ROWS_A_SCENE, Column, Observations
+from msss.data.sources import SOURCE
 from msss.errors import InputError
 from msss.io.pixels import Tile, indices, tile_size
 from msss.io.remote.paths import is_url
@@ -156,7 +157,7 @@ class Date:
             counts=counts if "satellite_lon" in obs.columns else replace(counts, satellites=()),
             on_earth=not (crs and crs.is_engineering),
             scene_times=[scene.seconds for scene in self.scenes],
-            scene_sources=[scene.source for scene in self.scenes],
+            sources=self.scenes[0].sources,
         )
 
     def valid_pixels(self, obs: Observations, number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -234,7 +235,8 @@ def _read_lazily(
         chunks = [from_delayed(pick(block), (size,), dtype) for block, size in sizes.items()]
         return concatenate(chunks or [np.empty(0, dtype)])
 
-    columns = {name: column(partial(_column_of, name), float) for name in _shared(names)}
+    dtypes = {name: np.int8 if name == SOURCE else float for name in _shared(names)}
+    columns = {name: column(partial(_column_of, name), dtype) for name, dtype in dtypes.items()}
     return Observations(
         columns, sum(counts, FilterCounts()), column(lambda block: block.row, np.int64)
     )

@@ -11,25 +11,29 @@ from typing import Any
 import xarray as xr
 
 from msss.data.counts import FilterCounts
+from msss.data.observations import SATELLITE
+from msss.data.sources import Source
 from msss.data.times import Times, label_like
 from msss.errors import InputError
 from msss.geo import Region, get_region
 from msss.geo.projections import NOWHERE
 from msss.io.cf.coordinates import NoCoordinatesError
 from msss.io.cf.no_data import parse_missing
-from msss.io.covariates import Covariate, Layer, parse_covariates
+from msss.io.covariates import FILE_AND_VARIABLE, Covariate, Layer, parse_covariates
 from msss.io.dates import Date
 from msss.io.dating.names import AmbiguousDateError
 from msss.io.formats import Origin
 from msss.io.formats.arrays import as_dataset
 from msss.io.opening import labelled
-from msss.io.opening.opener import OpenedInput, Opener
+from msss.io.opening.opener import OpenedInput, Opener, unit_of
+from msss.io.opening.sources import number_sources
 from msss.io.opening.steps import (
     choose_steps,
     find_mismatches,
     group_into_dates,
     refuse_restarting_axes,
 )
+from msss.io.opening.units import Unit
 from msss.io.options import ReadOptions
 from msss.io.pooling import POOL_ALL_MINUTES, refuse_unless_one_field
 from msss.io.quality import files_behind
@@ -104,6 +108,25 @@ class Inputs:
         return [*dict.fromkeys(chain(*by_input))] if all(by_input) else []
 
     @property
+    def sources(self) -> Sequence[Source]:
+        """What made the observations, in the order given."""
+        return next((scene.sources for date in self.dates for scene in date.scenes), ())
+
+    def as_field(self, description: Mapping[str, Any], known: Sequence[Source]) -> "Inputs":
+        """Return the inputs under a field's name and units, if theirs are of a `known` source."""
+        ours = self.description["variable"], self.description["units"]
+        if ours not in {(source.variable.rpartition("/")[2], source.units) for source in known}:
+            return self
+        names = {key: description[key] for key in ("variable", "long_name", "units")}
+        unit = Unit.of(names["units"], f"{names['variable']} {names['long_name']}")
+        for date in self.dates:
+            date.description = date.description | names
+            for number, scene in enumerate(date.scenes):
+                if (stored := unit_of(scene.field.variable)).dimension == unit.dimension:
+                    date.scenes[number] = replace(scene, conversion=stored.into(unit))
+        return replace(self, description=self.description | names)
+
+    @property
     def is_series(self) -> bool:
         """Whether there are several dates, or may have been before some input failed."""
         return len(self.dates) > 1 or bool(self.failures)
@@ -157,6 +180,7 @@ def open_inputs(
         versioned,
         parse_where(options.where),
         options.time_from_name,
+        options.source if isinstance(options.source, str) else options.source is not False,
     )
     try:
         opened, failures = _open_each(opener, variables, as_one)
@@ -179,12 +203,15 @@ def open_inputs(
             )
 
     steps = choose_steps(opened, options.time)
-    mismatches = find_mismatches(opened)
+    by_satellite = any(item.name == SATELLITE for item in opener.covariates)
+    numbered = number_sources([one.steps[0].scene for one in opened], opener.source or by_satellite)
+    mismatches = find_mismatches(opened, numbered.numbers)
     if window_minutes is not None and window_minutes >= POOL_ALL_MINUTES:
         window_minutes = math.inf
     else:
         refuse_restarting_axes(opened, opener.path_dates)
-        refuse_unless_one_field([step for step in steps if step.input not in mismatches], opened)
+        matching = [step for step in steps if step.input not in mismatches]
+        refuse_unless_one_field(matching, opened, numbered)
     groups = group_into_dates(steps, opened, window_minutes, failures, as_one)
     if period is None:
         period = period_for(groups) if window_minutes is None else 0.0
@@ -209,7 +236,7 @@ def open_inputs(
         try:
             for reason in filter(None, (mismatches.get(step.input) for step in members)):
                 raise InputError(reason)
-            date.scenes = opener.scenes(members, timed=as_one or bool(period))
+            date.scenes = opener.scenes(members, numbered, timed=as_one or bool(period))
         except InputError as problem:
             if len(groups) == 1:
                 raise
@@ -243,7 +270,9 @@ def _origins(data: object, variable: str | None) -> tuple[list[Origin], list[str
     items = data if isinstance(data, Iterable) and not isinstance(data, Input | Mapping) else [data]
     for number, item in enumerate(items):
         if isinstance(item, str | PathLike):
-            found |= {path: (path, variable) for path in expand_paths(item)}
+            parts = FILE_AND_VARIABLE.fullmatch(item) if isinstance(item, str) else None
+            pattern, chosen = parts.groups() if parts and parts[2] else (item, variable)
+            found |= {path: (path, chosen) for path in expand_paths(pattern)}
         elif isinstance(item, xr.DataArray):
             dataset = as_dataset(item).copy()
             found[number] = dataset, str(next(iter(dataset.data_vars)))

@@ -142,7 +142,7 @@ def _flag_counts(scene: Scene, rule: QualityRule, layer: QualityLayer) -> list[s
     passing: Counter[float] = Counter()
     for tile, passes in _with_values(scene):
         raw = layer.read(scene.field, tile, np.ones_like(passes))
-        passes[passes] = rule.passes(scene.field, tile, passes)
+        passes[passes] = rule.grades(scene.field, tile, passes) < GRADES.index("bad")
         for counter, where in ((total, passes.ravel() | ~flag.is_missing(raw)), (passing, passes)):
             counter.update(pd.Series(raw[where.ravel()]).value_counts().to_dict())
     stored = np.array(sorted(total))

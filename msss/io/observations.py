@@ -9,9 +9,11 @@ import xarray as xr
 from msss.data.bounds import natural_bounds
 from msss.data.counts import FILTERS, FilterCounts
 from msss.data.observations import VIEW_ZENITH
+from msss.data.sources import SOURCE
 from msss.data.times import SAME_MOMENT_SECONDS, TimeLike, Times, from_seconds
 from msss.geo import view_zenith
 from msss.io.inputs import Data, open_inputs
+from msss.io.opening.sources import described
 from msss.io.options import Ancillary, ReadOptions
 from msss.io.remote.recent import reusing_files
 from msss.io.timeline import STEP_NAME
@@ -33,6 +35,7 @@ def read(
     covariates: Iterable[Ancillary] = (),
     error: Ancillary | None = None,
     mask: Ancillary | None = None,
+    source: str | bool = True,
     missing: Sequence[float | str] | float | str = (),
     where: Mapping[str, object] | Sequence[str] | str | None = None,
     time_from_name: str | None = None,
@@ -44,7 +47,8 @@ def read(
     Parameters
     ----------
     paths : path, glob, URL, xarray object, DataFrame or a list of them
-        NetCDF files (GOES ABI level 2, GOES Surface Albedo or CF), GeoTIFFs, or tables.
+        NetCDF files (GOES ABI level 2, GOES Surface Albedo or CF), GeoTIFFs, or tables. A path
+        may end in ":VARIABLE". Values are converted to the first input's units.
     variable : str, optional
         The variable or column; needed where an input has several.
     region : str, path or sequence, optional
@@ -69,6 +73,8 @@ def read(
         A variable of standard errors in the field's units, named as a covariate is.
     mask : str, optional
         A variable, named likewise. Pixels where it is zero or missing are left out.
+    source : str or bool
+        The column or attribute that names each value's source, as in `msss.Mapper`.
     missing : list, optional
         What means "no data", beyond what the input declares: numbers, ranges such as "250..255",
         and text in a table such as "M".
@@ -90,8 +96,8 @@ def read(
     xarray.Dataset
         On the dimension ``obs``: ``lon`` (-180 to 180), ``lat``, ``value``, each covariate,
         ``error`` and, if the inputs have any, ``time``; for geostationary inputs also
-        ``view_zenith`` and ``satellite_lon``, in degrees.
-        Attributes describe the field and give the count that each filter removed.
+        ``view_zenith`` and ``satellite_lon``, in degrees; and the number of each one's ``source``,
+        if there are several. Attributes describe the field and give the count that each filter removed.
     """
     inputs = open_inputs(paths, ReadOptions.among(locals()), as_one=True)
     (date,), description = inputs.dates, inputs.description
@@ -118,6 +124,9 @@ def read(
         "satellites": [*counts.satellites],
     }
     result = xr.Dataset({name: ("obs", column) for name, column in columns.items()}, attrs=attrs)
+    if SOURCE in result:
+        result = result.set_coords(SOURCE)
+        result[SOURCE].attrs = described(obs.sources)
     units = dict.fromkeys(("lon", "satellite_lon"), "degrees_east")
     units |= dict.fromkeys(("value", "error"), description["units"])
     for name, unit in (units | {"lat": "degrees_north", VIEW_ZENITH: "degree"}).items():
@@ -130,7 +139,7 @@ def read(
 
 def count_attributes(counts: FilterCounts) -> dict[str, int | str]:
     """Return the count that each filter removed, and any no-data codes, as attributes."""
-    names = (name for name in FILTERS if name != "no_time" or counts.removed[name])
+    names = (name for name in FILTERS if name not in ("no_time", SOURCE) or counts.removed[name])
     codes = {"no_data_codes": ", ".join(counts.codes)} if counts.codes else {}
     return {**{f"removed_{name}": counts.removed[name] for name in names}, **codes}
 

@@ -3,26 +3,29 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from msss.data.counts import FilterCounts
 from msss.data.observations import Observations
+from msss.data.sources import SOURCE, Source
 from msss.errors import InputError, unknown_name
 from msss.io.covariates import Sampler, sample
 from msss.io.field import Field
 from msss.io.grid import BLOCK_CELLS
 from msss.io.pixels import Locator, Tile, pixel_numbers, read_raw, whole
 from msss.io.quality import QualityRule
+from msss.io.quality.rule import GRADES
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
     """A field with everything needed to turn any of its pixels into observations.
 
-    `rows` limits a list of points to those of one date. `seconds` is its time, and `source` the
-    number of its input. With `row_times`, a number or a field, each row is given its ``time``.
+    `rows` limits a list of points to those of one date. `seconds` is its time. With `row_times`, a
+    number or a field, each row is given its ``time``. `source` is the position in `sources` of its
+    best grade, or of each row's. `conversion` is the factor and shift into the result's units.
     """
 
     field: Field
@@ -35,8 +38,10 @@ class Scene:
     error: Sequence[Sampler]
     rows: np.ndarray | None = None
     seconds: float = math.nan
-    source: int = 0
+    source: int | np.ndarray = 0
     row_times: float | Field | None = None
+    sources: Sequence[Source] = ()
+    conversion: tuple[float, float] = (1.0, 0.0)
 
     @property
     def size(self) -> int:
@@ -96,8 +101,17 @@ class Scene:
         columns["value"] = self.field.physical(declared := raw[kept])
         codes = self.field.no_data_codes(declared[np.isnan(columns["value"])])
         apply("missing", np.isfinite(columns["value"]))
+        factor, shift = self.conversion
+        if (factor, shift) != (1, 0):
+            columns["value"] = columns["value"] * factor + shift
+        if len(self.sources) > 1:
+            numbers = self.source if isinstance(self.source, int) else self.source[tile][kept]
+            columns[SOURCE] = np.full(len(columns["value"]), numbers, np.int8)
         if self.quality and self.quality.layers and kept.any():
-            apply("quality", self.quality.passes(self.field, tile, kept))
+            grades = self.quality.grades(self.field, tile, kept)
+            if SOURCE in columns:
+                columns[SOURCE] += grades
+            apply("quality", grades < GRADES.index("bad"))
         apply("region", self.locator.near(tile)[kept])
         columns["lon"], columns["lat"], columns["inside"] = self.locator.locate(tile, kept)
         if self.satellite is not None:
@@ -113,7 +127,8 @@ class Scene:
             columns[name] = sampled(samplers)
             apply("covariates", np.isfinite(columns[name]))
         if self.error:
-            columns["error"] = sampled(self.error)
+            is_within = self.error[0].field.catalog is self.field.catalog
+            columns["error"] = sampled(self.error) * (factor if is_within else 1)
             apply("error", columns["error"] > 0)
         if self.row_times is not None:
             columns["time"] = column_of(self.row_times)
@@ -130,13 +145,12 @@ class Scene:
             tuple(satellites[np.sort(np.unique(satellites, return_index=True)[1])].tolist()),
             float(values.sum(dtype=float)),
         )
+        obs = Observations(columns, counts, pixels, sources=self.sources)
         if len(values) == len(pixels):
-            return Observations(columns, counts, pixels)
+            return obs
         used = kept[valid]
         unused_rows, unused_values = pixels[~used], valid_values[~used]
-        return Observations(
-            columns, counts, pixels[used], unused_rows=unused_rows, unused_values=unused_values
-        )
+        return replace(obs, row=pixels[used], unused_rows=unused_rows, unused_values=unused_values)
 
 
 def keep_limits(keep: Mapping[str, float | None] | None) -> tuple[float, float]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from msss.data.sources import SOURCE
 from msss.data.times import Times
 from msss.errors import InputError
 from msss.geo import Region
@@ -19,6 +20,8 @@ from msss.io.dating.names import PathDates
 from msss.io.field import Field, Origin, describe, open_steps
 from msss.io.grid import Grid
 from msss.io.opening import labelled
+from msss.io.opening.sources import Numbered
+from msss.io.opening.units import Unit
 from msss.io.pixels import Locator, signature
 from msss.io.products import satellite_longitude, with_product
 from msss.io.quality import files_behind, quality_rule
@@ -53,6 +56,11 @@ class OpenedInput:
     def variable(self) -> Variable:
         """The field that is read."""
         return self.steps[0].scene.field.variable
+
+    @property
+    def unit(self) -> Unit:
+        """The unit that the field is stored in."""
+        return unit_of(self.variable)
 
     @property
     def travels(self) -> bool:
@@ -95,10 +103,12 @@ class Opener:
     versioned: bool
     where: Where
     time_from_name: str | None
+    source: str | bool
     masks_observed: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         self._locators: dict[str, Locator] = {}
+        self._units: dict[str, Unit] = {}  # the first of each dimension
         self.path_dates = PathDates(map(path_of, self.origins), self.time_from_name)
         # The covariates, mask and errors to read. The last two go by names that no covariate has.
         self._ancillaries = {
@@ -149,7 +159,8 @@ class Opener:
         ]
         if isinstance(catalog, TableCatalog) and variable and not catalog.find(variable):
             catalog.table.refuse_text(variable)
-        fields = open_steps(catalog, variable, helpers=[*taken, *self.where], **choices)
+        helpers = [*taken, *self.where, self.source if isinstance(self.source, str) else SOURCE]
+        fields = open_steps(catalog, variable, helpers=helpers, **choices)
         by_row = rows_by_time(fields[0]) if len(fields) == 1 else None
         fields = fields if by_row else dated(fields, path, self.path_dates)
         first = fields[0]
@@ -160,11 +171,15 @@ class Opener:
         satellite, within = self._satellite(first), self._variables_within(first)
         grids = {id(item.grid): item.grid for item in fields}
         locators = {key: self._locator(grid, len(grids) > 1) for key, grid in grids.items()}
+        unit = unit_of(first.variable)
+        conversion = unit.into(self._units.setdefault(unit.dimension, unit))
 
         def scene(step: Field) -> Scene:
             locator = locators[id(step.grid)]
             layers = {name: [Sampler(step.sibling(within[name]), locator)] for name in within}
-            bare = Scene(step, locator, rule, self.keep, satellite, {}, (), ())
+            bare = Scene(
+                step, locator, rule, self.keep, satellite, {}, (), (), conversion=conversion
+            )
             return _with_layers(bare, layers)
 
         timeline = Times([time_of(item) for item in fields], first.calendar)
@@ -185,7 +200,7 @@ class Opener:
         label = catalog.label
         return OpenedInput(origin, path, label, f"{label} {version}", timeline.calendar, steps)
 
-    def scenes(self, steps: Sequence[TimeStep], timed: bool) -> list[Scene]:
+    def scenes(self, steps: Sequence[TimeStep], numbered: Numbered, timed: bool) -> list[Scene]:
         """Return the scenes of one date's steps. With `timed`, they give each pixel's time."""
         alike: dict[tuple, tuple[dict, list[TimeStep]]] = {}
         for step in steps:
@@ -207,7 +222,8 @@ class Opener:
             layers = {
                 name: [*within.get(name, ()), *layers.get(name, ())] for name in self._ancillaries
             }
-            scene = replace(_with_layers(scene, layers), rows=rows, source=members[0].input)
+            scene = replace(_with_layers(scene, layers), rows=rows, sources=numbered.sources)
+            scene = replace(scene, source=numbered.numbers[members[0].input])
             row_times = seconds if timed else None
             scenes.append(replace(scene, seconds=members[0].seconds, row_times=row_times))
         return scenes
@@ -299,6 +315,12 @@ class Opener:
         if len(self.origins) == 1 and not moves:
             return Locator(grid, self.region)
         return self._locators.setdefault(signature(grid), Locator(grid, self.region))
+
+
+def unit_of(variable: Variable) -> Unit:
+    """Return the unit that a variable is stored in."""
+    names = variable.base_name, variable.text("standard_name"), variable.text("long_name")
+    return Unit.of(variable.text("units"), " ".join(names))
 
 
 def _is_table(origin: object) -> bool:

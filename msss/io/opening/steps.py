@@ -1,6 +1,7 @@
 """Which time steps of the opened inputs are read, and which of them are fitted together."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from statistics import mode
 
 import numpy as np
@@ -53,21 +54,29 @@ def choose_steps(opened: list[OpenedInput], time: TimeLike | None) -> list[TimeS
     return [step for moment in chosen for step in moment] + [s for s in steps if not s.time]
 
 
-def find_mismatches(opened: list[OpenedInput]) -> dict[int, str]:
-    """Return why any input cannot go with the others: its variable, units or calendar differ."""
-    traits: dict[str, list[str]] = {
-        "holds": ["" if item.is_table else item.variable.base_name for item in opened],
-        "is in": [item.variable.text("units") for item in opened],
-        "has the calendar": [
-            item.steps[0].time and calendar_family(item.calendar) for item in opened
-        ],
-    }
+def find_mismatches(opened: list[OpenedInput], sources: Sequence[object]) -> dict[int, str]:
+    """Return why any input cannot go with the others: its quantity or calendar differs.
+
+    Variables may differ in name only between the inputs' `sources`.
+    """
+    names = ["" if item.is_table else item.variable.base_name for item in opened]
+    units = [item.variable.text("units") for item in opened]
+    calendars = [item.steps[0].time and calendar_family(item.calendar) for item in opened]
+    everyone = [*range(len(opened))]
+    alike: dict[object, list[int]] = defaultdict(list)
+    for number, source in enumerate(sources):
+        alike[source if isinstance(source, int) else None].append(number)
     mismatches: dict[int, str] = {}
-    for verb, values in traits.items():
-        kinds = [value.casefold() for value in values]
-        usual = kinds.index(mode([*filter(None, kinds)] or [""]))
-        for number, kind in enumerate(kinds):
-            if kind and kind != kinds[usual] and number not in mismatches:
+    for verb, values, kinds, members in [
+        *(("holds", names, [*map(str.casefold, names)], members) for members in alike.values()),
+        ("is in", units, [item.unit.dimension for item in opened], everyone),
+        ("has the calendar", calendars, calendars, everyone),
+    ]:
+        stated = [number for number in members if kinds[number]]
+        commonest = mode([kinds[number] for number in stated] or [""])
+        for number in stated:
+            if kinds[number] != commonest and number not in mismatches:
+                usual = next(other for other in stated if kinds[other] == commonest)
                 mismatches[number] = (
                     f"{opened[number].label} {verb} {values[number]!r} but {opened[usual].label} "
                     f"{verb} {values[usual]!r}. Merge only inputs of one field in one unit."

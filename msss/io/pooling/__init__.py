@@ -1,11 +1,11 @@
 """The guard against pooling what is not one field."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from msss.io.opening.opener import OpenedInput
+from msss.io.opening.sources import Numbered, stated_traits
 from msss.io.pooling.grids import Overlaps, compare_grids
 from msss.io.pooling.rows import Lists, compare_rows, refuse_mixed_quantities
 from msss.io.timeline import TimeStep
@@ -16,14 +16,21 @@ POOL_ALL_MINUTES = 1e9
 _PIXELS = 20_000_000
 
 
-def refuse_unless_one_field(steps: Sequence[TimeStep], opened: Sequence[OpenedInput]) -> None:
+def refuse_unless_one_field(
+    steps: Sequence[TimeStep], opened: Sequence[OpenedInput], numbered: Numbered
+) -> None:
     """Refuse steps or rows that give clearly different values at one place and time.
 
-    Those of different satellites or sensors are told apart, and so are not compared.
+    Those of different sources are told apart, and so are not compared.
     """
     times = {step.time for step in steps} - {""}
     only = times.pop() if len(times) == 1 else ""
-    sensors = [_sensor(item) for item in opened]
+    sensors = [stated_traits(item.steps[0].scene) for item in opened]
+    if len(numbered.sources) > 1:
+        sensors = [
+            (*numbered.sources[number].traits,) if isinstance(number, int) else ()
+            for number in numbered.numbers
+        ]
     moments: dict[tuple, list[TimeStep]] = defaultdict(list)
     for step in steps:
         is_list = len(step.scene.field.grid.dims) == 1
@@ -41,18 +48,6 @@ def refuse_unless_one_field(steps: Sequence[TimeStep], opened: Sequence[OpenedIn
     for repeats in by_grids.values():
         pixels = sum(step.size for members in repeats for step in members)
         for members in repeats[:: math.ceil(pixels / _PIXELS)]:
-            compare_grids(members, opened, overlaps)
+            compare_grids(members, opened, overlaps, numbered.numbers)
     refuse_mixed_quantities(scene.field for scene in lists)
-    compare_rows(lists, opened)
-
-
-def _sensor(item: OpenedInput) -> tuple[object, ...]:
-    """Return what an input says of the instrument that made it."""
-    catalog = item.steps[0].scene.field.catalog
-    pattern = r"(platform|sensor|satellite|spacecraft|instrument)(_?(id|name))?|shortname"
-    stated = (
-        str(value)
-        for key, value in catalog.attrs.items()
-        if re.fullmatch(pattern, str(key).casefold())
-    )
-    return item.steps[0].satellite, *sorted(stated)
+    compare_rows(lists, opened, numbered.numbers)

@@ -48,8 +48,16 @@ class Overlaps:
         return places, low - margin, high + margin
 
 
-def compare_grids(steps: list[TimeStep], opened: Sequence[OpenedInput], overlaps: Overlaps) -> None:
-    """Compare each grid with the first of the earlier ones that it shares observed places with."""
+def compare_grids(
+    steps: list[TimeStep],
+    opened: Sequence[OpenedInput],
+    overlaps: Overlaps,
+    sources: Sequence[object],
+) -> None:
+    """Compare each grid with the first of the earlier ones that it shares observed places with.
+
+    Inputs whose pixels make them different `sources` may differ, unless they are different bands.
+    """
     for position, step in enumerate(steps[1:], start=1):
         partners = (
             other
@@ -59,6 +67,8 @@ def compare_grids(steps: list[TimeStep], opened: Sequence[OpenedInput], overlaps
         for other in islice(partners, _MOST_PARTNERS):
             one, two = opened[other.input], opened[step.input]
             pairs = None
+            if sources[other.input] != sources[step.input] and not _bands(one, two):
+                continue
             # An input that cannot be read is reported with its date.
             with suppress(InputError), in_use([one.origin, two.origin]):
                 pairs = _shared_pixels(other.scene, step.scene)

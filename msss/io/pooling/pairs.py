@@ -86,7 +86,8 @@ def refusal(
         remedy = (
             "If they are of different times, say where their paths tell that with time_from_name "
             "(--time-from-name), as in '%Y%m%d_%H', or give each a time coordinate. If they hold "
-            "different bands, quantities or versions, give one kind at a time."
+            "different bands, quantities or versions, give one kind at a time. If different "
+            "sensors made them, name those in an attribute or a column called platform."
         )
     return ChoiceNeededError(
         f"{who} have {when}, but are not one field: {pairs.in_words()}. {remedy} {ON_PURPOSE}"

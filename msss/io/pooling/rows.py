@@ -31,11 +31,13 @@ _KIND = rf"{_ELEMENT}|{_UNIT}|{_VERTICAL}|variable|band"
 _PHYSICAL_UNIT = r".*[°/%].*|deg.*|[cfk]|celsius|fahrenheit|kelvin|[ckm]?m|in|ft|[hk]?pa|pp[mb]v?"
 #: For each list of points, its steps with the numbers of their moments.
 Lists = dict[Scene, list[tuple[int, TimeStep]]]
+#: For each input, the number of its source, or of each row's.
+Sources = Sequence[int | np.ndarray]
 
 
-def compare_rows(lists: Lists, opened: Sequence[OpenedInput]) -> None:
+def compare_rows(lists: Lists, opened: Sequence[OpenedInput], sources: Sources) -> None:
     """Compare the rows that share a place and a time: by each column, by input, and by order."""
-    rows, labels = _repeated_rows(lists)
+    rows, labels = _repeated_rows(lists, sources)
     if rows.empty:
         return
     who = listing([opened[number].label for number in rows.input.unique()], 4)
@@ -50,7 +52,8 @@ def compare_rows(lists: Lists, opened: Sequence[OpenedInput]) -> None:
                     f"{who}: the rows whose {name!r} is {one} and {two} have the same places and "
                     f"times, but are not one field: {pairs.in_words()}. "
                     f"{_choose(name, [one, *labels[name].dropna().unique()])} If the column tells "
-                    f"the time, write it as dates. {ON_PURPOSE}"
+                    f"the time, write it as dates; if the sensor, give it as source (--source). "
+                    f"{ON_PURPOSE}"
                 )
     for numbers, pairs in _by_label(rows, rows.input, limit=math.inf):
         if pairs.disagreement() > SAME_PLACES:
@@ -107,7 +110,7 @@ def refuse_mixed_quantities(fields: Iterable[Field]) -> None:
             )
 
 
-def _repeated_rows(lists: Lists) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _repeated_rows(lists: Lists, sources: Sources) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return a sample of the valid rows that share their `key`, and their other columns.
 
     The key stands for the place, the time, and any sensor or covariate that tells rows apart.
@@ -116,7 +119,7 @@ def _repeated_rows(lists: Lists) -> tuple[pd.DataFrame, pd.DataFrame]:
     samples = {}
     for scene, steps in lists.items():
         with suppress(InputError):  # it is reported with its date
-            samples[scene] = _sampled_keys(scene, steps, stride)
+            samples[scene] = _sampled_keys(scene, steps, stride, sources)
     keys = pd.concat([pd.Series([], dtype="u8"), *(sample.key for sample in samples.values())])
     repeated = keys[keys.duplicated()].unique()[: _ROWS // 2]
     rows, labels = [], []
@@ -133,7 +136,9 @@ def _repeated_rows(lists: Lists) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.concat(rows, ignore_index=True), pd.concat(labels, ignore_index=True)
 
 
-def _sampled_keys(scene: Scene, steps: list[tuple[int, TimeStep]], stride: int) -> pd.DataFrame:
+def _sampled_keys(
+    scene: Scene, steps: list[tuple[int, TimeStep]], stride: int, sources: Sources
+) -> pd.DataFrame:
     """Return about one in `stride` of a list's rows, such that those of one key stay together."""
     catalog, (lon, lat) = scene.field.catalog, scene.field.grid.lonlat()
     moments = np.full(scene.size, -1)
@@ -142,6 +147,7 @@ def _sampled_keys(scene: Scene, steps: list[tuple[int, TimeStep]], stride: int) 
     mixed = np.floor(lon * 7919.3 + lat * 104_729.7) + moments
     rows = np.flatnonzero((moments >= 0) & (mixed % stride == 0))
     parts = [lon[rows].round(6) + 0.0, lat[rows].round(6) + 0.0, moments[rows]]
+    parts.append(np.broadcast_to(sources[steps[0][1].input], scene.size)[rows].astype(int))
     distinguishing = [samplers[0].field for samplers in scene.covariates.values()]
     distinguishing += [scene.satellite] if isinstance(scene.satellite, Field) else []
     parts += [field.values(slice(None), rows) for field in distinguishing]

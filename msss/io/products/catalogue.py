@@ -61,6 +61,7 @@ class Product:
     names: str = ""
     attributes: dict[str, str] = field(default_factory=dict)
     variables: str = ""
+    code: str = ""
     main: str = ""
     date: list[str] = field(default_factory=list)
     time_dimension: str = ""
@@ -74,7 +75,7 @@ class Product:
             raise InputError(
                 "Nothing says how to recognise it. Add names, attributes or variables."
             )
-        for key in ("names", "variables", "main", "time_dimension"):
+        for key in ("names", "variables", "code", "main", "time_dimension"):
             _compiled(key, getattr(self, key))
         for key, text in self.attributes.items():
             _compiled(f"attributes.{key}", text)

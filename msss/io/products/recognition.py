@@ -21,8 +21,7 @@ _ABOUT_A_LAYER = r"(?i)_(q[ac]|quality|flags?|class|count|std\w*|err(or)?|uncert
 def recognise(catalog: Catalog) -> dict[str, Product]:
     """Return the entries that apply. Names and attributes are surer marks than layers are."""
     entries, attrs = catalogue(), all_attributes(catalog)
-    texts = [_path_end(catalog.location), *(attrs.get(key, "") for key in _NAMING_ATTRIBUTES)]
-    names = "\n".join(map(str, texts))
+    names = _names(catalog, attrs)
     found = {
         key: product
         for key, product in entries.items()
@@ -46,6 +45,13 @@ def recognise(catalog: Catalog) -> dict[str, Product]:
             and _ends_in(product.variables, layers)
         )
     }
+
+
+def product_codes(catalog: Catalog) -> list[str]:
+    """Return the parts of an input's names that tell its product from those of other platforms."""
+    names = _names(catalog, all_attributes(catalog))
+    patterns = filter(None, (product.code for product in catalogue().values()))
+    return [match[0].upper() for text in patterns if (match := re.search(text, names, re.I))]
 
 
 def all_attributes(catalog: Catalog) -> dict[str, object]:
@@ -107,6 +113,11 @@ def layer_names(variable: Variable) -> list[str]:
 def as_name(text: str) -> str:
     """Return text with an underscore for each space or mark, as converters write layers' names."""
     return re.sub(r"\W", "_", text)
+
+
+def _names(catalog: Catalog, attrs: dict[str, object]) -> str:
+    texts = [_path_end(catalog.location), *(attrs.get(key, "") for key in _NAMING_ATTRIBUTES)]
+    return "\n".join(map(str, texts))
 
 
 def _ends_in(pattern: str, lines: str) -> re.Match[str] | None:

@@ -79,20 +79,17 @@ class QualityRule:
         """The layers that are read."""
         return [*dict.fromkeys(check.layer for check in self.kept.leaves() + self.good.leaves())]
 
-    def passes(self, field: Field, tile: Tile, where: np.ndarray) -> np.ndarray:
-        """Mark which of a tile's pixels `where` are kept."""
-        return self._verdicts([self.kept], field, tile, where)[0]
+    @property
+    def has_grades(self) -> bool:
+        """Whether pixels may be kept that are not good."""
+        return str(self.kept) != str(self.good)
 
     def grades(self, field: Field, tile: Tile, where: np.ndarray) -> np.ndarray:
         """Return for a tile's pixels `where` their positions in `GRADES`. Bad ones are not kept."""
-        kept, good = self._verdicts([self.kept, self.good], field, tile, where)
-        return np.where(kept, ~good, 2).astype(np.int8)
-
-    def _verdicts(
-        self, groups: list[Checks], field: Field, tile: Tile, where: np.ndarray
-    ) -> list[np.ndarray]:
         raws = {layer: layer.read(field, tile, where) for layer in self.layers}
-        return [np.broadcast_to(_holds(group, raws), int(where.sum())) for group in groups]
+        kept = np.broadcast_to(_holds(self.kept, raws), int(where.sum()))
+        is_usable = ~_holds(self.good, raws) if self.has_grades else False
+        return np.where(kept, is_usable, np.int8(2))
 
 
 def _holds(part: Check | Checks, raws: Mapping[QualityLayer, np.ndarray]) -> np.ndarray:

@@ -1,0 +1,390 @@
+"""What was estimated of a field's sources, and its use on observations and on predictions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage
+
+from msss.data.observations import Observations
+from msss.data.sources import SAME_SIZE, SOURCE, Source
+from msss.data.times import Times
+from msss.errors import InputError, listing
+from msss.fit.design import Columns
+from msss.fit.sources.raster import NEXT_CELL, Raster, cells
+from msss.model.predictive import Predictive
+from msss.model.scale import Scale
+from msss.runtime.chunks import Chunks, Column
+from msss.runtime.records import Record
+
+_QUARTERS = 0.25 * np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j])
+import os
+
+C1, C2 = float(os.environ.get("C1", 1)), float(os.environ.get("C2", 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """What is known of one source. Offsets and variances are on the model's scale.
+
+    Attributes
+    ----------
+    surface : Raster
+        The mean and the variance of its offset.
+    offset, offset_sd : float
+        Of the offset's average over the source's rows.
+    noise, shared, passing : float
+        The variances of its errors: of one row, of some nearby rows, and of much of one epoch.
+    footprint_km : float
+    detail : float
+        The variance within its footprint, if another source is finer.
+    usual_error : float
+        The geometric mean of any errors that its rows state.
+    is_used : bool
+        False if it says nothing of the field.
+    """
+
+    surface: Raster
+    offset: float = 0.0
+    offset_sd: float = 0.0
+    noise: float = 1.0
+    shared: float = 0.0
+    passing: float = 0.0
+    footprint_km: float = 0.0
+    detail: float = 0.0
+    usual_error: float = 1.0
+    is_used: bool = True
+
+    @property
+    def variance(self) -> float:
+        """How far a row is from the field at its place, once the offset is taken off."""
+        return self.noise + self.shared + self.passing + C1 * self.detail
+
+    def to_record(self) -> Record:
+        """Return the estimate as plain values."""
+        numbers = {name: float(value) for name, value in vars(self).items() if name != "surface"}
+        return numbers | {"is_used": self.is_used, "surface": self.surface.to_record()}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Estimate":
+        """Return the estimate of `to_record`."""
+        return cls(**record | {"surface": Raster.from_record(record["surface"])})
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The `sources` of a fit, with an estimate of each if there are several.
+
+    Attributes
+    ----------
+    sources : sequence of Source
+    reference : int
+    estimates : sequence of Estimate
+    scale : Scale
+        On which the offsets add.
+    epochs : dict
+        By time: the ``counts`` of each source's rows, a raster of their ``density``, and for each
+        source any raster of its ``passing`` error.
+    """
+
+    sources: Sequence[Source]
+    reference: int = 0
+    estimates: Sequence[Estimate] = ()
+    scale: Scale = field(default_factory=lambda: Scale.of(None, None))
+    epochs: dict[str, Record] = field(default_factory=dict)
+
+    def at(self, time: str, calendar: str | None = None) -> "EpochSources":
+        """Return the sources as they bear on an epoch or, given a `calendar`, on any time."""
+        epoch = self.epochs.get(time)
+        if epoch is None and calendar:  # it is known mostly from the nearest that has values
+            labels = [*self.epochs]
+            seconds = Times([*labels, time], calendar).seconds
+            epoch = self.epochs[labels[np.abs(seconds[:-1] - seconds[-1]).argmin()]]
+            epoch = epoch | {"passing": None}
+        return EpochSources(replace(self, epochs={}), epoch)
+
+    def positions(self, others: Sequence[Source]) -> np.ndarray:
+        """Return which source each of some others is. A new grade counts as its sensor's other."""
+        found = []
+        for other in others:
+            alike = [k for k, source in enumerate(self.sources) if source.has_sensor_of(other)]
+            alike.sort(key=lambda k: self.sources[k].is_usable_grade != other.is_usable_grade)
+            found.append(alike[0] if alike else -1)
+        return np.array(found)
+
+    def refuse_new(self, others: Sequence[Source]) -> None:
+        """Refuse a source that has no estimate, unless nothing tells it from the only one."""
+        for other, position in zip(others, self.positions(others), strict=True):
+            if position < 0 and (self.estimates or (other.traits and self.sources[0].traits)):
+                known = listing([source.name for source in self.sources])
+                raise InputError(
+                    f"The source {other.name!r} is new to the model, which has {known}. Fit all "
+                    "the inputs together, so that its offset is estimated."
+                )
+
+    def table(self, count: int, noise_sd: float) -> pd.DataFrame:
+        """Return a row for each source. A lone source has this `count` and `noise_sd`."""
+        rows = [[count, 0.0, 0.0, noise_sd, self.sources[0].footprint_km, True]]
+        if self.estimates:
+            counts = np.sum([epoch["counts"] for epoch in self.epochs.values()], axis=0)
+            noises = np.sqrt([one.noise + one.shared + one.passing for one in self.estimates])
+            rows = [
+                [int(n), one.offset, one.offset_sd, noise, one.footprint_km, one.is_used]
+                for n, one, noise in zip(counts, self.estimates, noises, strict=True)
+            ]
+        names = pd.Index([source.name for source in self.sources], name=SOURCE)
+        table = pd.DataFrame(
+            rows, names, ["n", "offset", "offset_sd", "noise_sd", "footprint_km", "used"]
+        )
+        table["footprint_km"] = table["footprint_km"].replace(0, np.nan)
+        table.attrs["reference"] = self.sources[self.reference].name
+        return table
+
+    def to_record(self) -> Record:
+        """Return all as plain values."""
+        return {
+            "sources": [asdict(source) | {"traits": [*source.traits]} for source in self.sources],
+            "reference": self.reference,
+            "estimates": [estimate.to_record() for estimate in self.estimates],
+            "scale": asdict(self.scale) | {"censored": [*self.scale.censored]},
+            "epochs": self.epochs,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Calibration":
+        """Return the calibration of `to_record`."""
+        return cls(
+            [Source(**source) for source in record["sources"]],
+            record["reference"],
+            [*map(Estimate.from_record, record["estimates"])],
+            Scale(**record["scale"] | {"censored": tuple(record["scale"]["censored"])}),
+            record["epochs"],
+        )
+
+
+@dataclass(eq=False)
+class EpochSources:
+    """A `calibration` of several sources, with one of its `epochs`. It can be sent to a task."""
+
+    calibration: Calibration
+    epoch: Record | None
+
+    def levelled(self, obs: Observations) -> Observations:
+        """Return observations at the reference's level, with NaN for a source that is not used."""
+        source = self._sources_of(obs)
+        parts = Chunks.of(source, *(obs.columns[name] for name in ("lon", "lat", "value")))
+        return replace(obs, columns=obs.columns | {"value": parts.array(self._levelled, float)})
+
+    def to_fit(self, obs: Observations) -> Observations:
+        """Return the `levelled` observations that are worth fitting, with errors for weights."""
+        if not obs.count:
+            return obs
+        source, given = self._sources_of(obs), obs.count
+        obs = self.levelled(obs)
+        stated = [obs.columns["error"]] if "error" in obs.columns else []
+        errors = Chunks.of(source, obs.columns["value"], *stated).array(self._errors, float)
+        columns = {name: column for name, column in obs.columns.items() if name != SOURCE}
+        obs = replace(obs, columns=columns | {"error": errors})
+        if any(one.detail or not one.is_used for one in self.calibration.estimates):
+            obs = obs.take(self._is_wanted(obs, source))
+            removed = obs.counts.removed + type(obs.counts.removed)({SOURCE: given - obs.count})
+            obs = replace(obs, counts=replace(obs.counts, removed=removed))
+        return obs
+
+    def predictive(
+        self,
+        fitted: Callable[[Columns, np.ndarray], Predictive],
+        at: Columns,
+        weights: np.ndarray | None,
+    ) -> Predictive:
+        """Return the distribution of a new observation, given that of a fit to `to_fit`.
+
+        It is the reference's, unless `at` numbers other sources as the fitted observations did.
+        """
+        lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
+        new, estimates = fitted(at, np.ones(len(lon))), self.calibration.estimates
+        mean, slope = new.latent_mean, new.scale.slope(new.latent_mean)
+        lasting, passing, unseen = self._hidden.at(lon, lat)
+        noise, source = new.noise_variance * slope**2 + unseen, self.calibration.reference
+        if SOURCE in at:
+            source = np.asarray(at[SOURCE])
+            mean, noise = mean + self._offsets(source, lon, lat), noise / self._weights[source]
+        if weights is not None:
+            usual = np.array([estimate.usual_error for estimate in estimates])[source]
+            noise = noise / (weights * (usual * slope) ** 2)
+        variance = new.field_variance + lasting + passing
+        return replace(new, latent_mean=mean, field_variance=variance, noise_variance=noise)
+
+    def errors_sd(self, at: Columns) -> np.ndarray:
+        """Return (n, 2) sd of errors that no fit sees: one of all epochs, and one of this alone."""
+        return np.sqrt(self._hidden.at(np.asarray(at["lon"]), np.asarray(at["lat"]), slice(2))).T
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        variances = np.array([estimate.variance for estimate in self.calibration.estimates])
+        return variances[self.calibration.reference] / variances
+
+    @cached_property
+    def _passing(self) -> list[Raster | None]:
+        records = (self.epoch or {}).get("passing") or [None] * len(self._weights)
+        return [record and Raster.from_record(record) for record in records]
+
+    @cached_property
+    def _hidden(self) -> Raster:
+        """The variances that the fit leaves out: lasting, of this epoch, and of a new row's noise.
+
+        It takes every row's error to be independent, so each source's other errors count by its
+        share of the weight of the nearest rows.
+        """
+        estimates = self.calibration.estimates
+        if self.epoch is None:
+            return Raster(estimates[0].surface.box, np.zeros((3, 1, 1)))
+        density = Raster.from_record(self.epoch["density"])
+        counts = density.layers * np.array([one.is_used for one in estimates])[:, None, None]
+        details = np.array([one.detail for one in estimates])
+        for number, finer in self._finer():
+            seen, size = counts[finer].sum(0), estimates[number].footprint_km
+            counts[number] *= (self.calibration.sources[number].footprint_km / size) ** 2 or 1
+            # A fit learns the detail from finer rows, if it has enough of them.
+            details[number] *= C2 * (seen.sum() < counts[number].sum())
+            counts[number] *= (
+                1 - (seen / np.quantile(seen[seen > 0], 0.5)).clip(max=1) if seen.any() else 1
+            )
+        shares = counts * self._weights[:, None, None]
+        total = shares.sum(0)
+        nearest = (
+            ndimage.distance_transform_edt(total == 0, None, False, True) if total.any() else ...
+        )
+        shares = np.array(
+            [(share / total.clip(1e-30))[*nearest] if total.any() else share for share in shares]
+        )
+        nodes, layers = density.box.nodes(len(total)), np.zeros((3, total.size))
+        usual = estimates[self.calibration.reference].variance
+        for one, share, today, detail in zip(
+            estimates, shares, self._passing, details, strict=True
+        ):
+            if (share := share.ravel()).any():
+                passing = today.at(*nodes)[1] if today else one.passing
+                layers[0] += share * np.sqrt(one.surface.at(*nodes)[1])
+                layers[1] += share**2 * (one.shared + passing + detail)
+                layers[2] += share * usual * (1 - one.noise / one.variance)
+        # Offsets that rest on one anchor err together.
+        layers[0] **= 2
+        return Raster(density.box, layers.reshape(3, *total.shape))
+
+    def _finer(self) -> Iterator[tuple[int, list[int]]]:
+        """Yield each coarse source with those that cover the ground with finer pixels."""
+        estimates, sources = self.calibration.estimates, self.calibration.sources
+        for number, coarse in enumerate(estimates):
+            finer = [
+                k
+                for k, fine in enumerate(estimates)
+                if fine.is_used and sources[k].footprint_km
+                if SAME_SIZE * fine.footprint_km < coarse.footprint_km
+            ]
+            if finer:
+                yield number, finer
+
+    def _sources_of(self, obs: Observations) -> Column:
+        positions = self.calibration.positions(obs.sources)
+        return Chunks.of(obs.columns.get(SOURCE, 0 * obs.row)).array(positions.take, np.intp)
+
+    def _offsets(self, source: np.ndarray, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+        offsets = np.zeros(len(source))
+        for number, estimate in enumerate(self.calibration.estimates):
+            if number != self.calibration.reference and (rows := source == number).any():
+                for raster in filter(None, (estimate.surface, self._passing[number])):
+                    offsets[rows] += raster.at(lon[rows], lat[rows], slice(1))[0]
+        return offsets
+
+    def _levelled(
+        self, source: np.ndarray, lon: np.ndarray, lat: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        scale, offsets = self.calibration.scale, self._offsets(source, lon, lat)
+        # No rain is no rain, whatever measured it.
+        moves = (offsets != 0) & (values > scale.low) & (values < scale.high)
+        values = values.astype(float)
+        values[moves] = scale.inverse(scale.forward(values[moves]) - offsets[moves])
+        values[~np.array([one.is_used for one in self.calibration.estimates])[source]] = np.nan
+        return values
+
+    def _errors(
+        self, source: np.ndarray, values: np.ndarray, stated: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return errors in the values' units, whose weights on the model's scale are as wanted."""
+        scale, factors = self.calibration.scale, self._weights[source] ** -0.5
+        if stated is None:
+            return factors * scale.slope(to_latent(scale, values))
+        usual = np.array([estimate.usual_error for estimate in self.calibration.estimates])
+        return factors * stated / usual[source]
+
+    def _is_wanted(self, obs: Observations, source: Column) -> Column:
+        """Mark the rows of sources that are used, but for coarse ones that finer ones cover."""
+        parts = Chunks.of(source, obs.columns["lon"], obs.columns["lat"])
+        areas = np.array([one.footprint_km**2 for one in self.calibration.sources])
+        covers = {}
+        for number, finer in self._finer():
+            side = self.calibration.estimates[number].footprint_km
+            shares = np.where(np.isin(range(len(areas)), finer), areas / side**2, 0)
+            found = parts.gather(partial(_cover, shares, side, obs.on_earth))
+            covers[number] = pd.concat(found).groupby(level=0).sum()
+        return parts.array(partial(self._is_uncovered, covers, obs.on_earth), bool)
+
+    def _is_uncovered(
+        self,
+        covers: dict[int, pd.Series],
+        on_earth: bool,
+        source: np.ndarray,
+        lon: np.ndarray,
+        lat: np.ndarray,
+    ) -> np.ndarray:
+        wanted = np.array([one.is_used for one in self.calibration.estimates])[source]
+        for number, cover in covers.items():
+            rows, side = source == number, self.calibration.estimates[number].footprint_km
+            around = [cells(lon[rows], lat[rows], side, on_earth, step) for step in _QUARTERS]
+            shares = cover.reindex(np.ravel(around), fill_value=0).to_numpy().clip(max=1)
+            wanted[rows] &= shares.reshape(len(around), -1).mean(0) < C3
+            # Pixels that share a footprint are not independent, so the middle one stands for all.
+            if side > SAME_SIZE * (pixel := self.calibration.sources[number].footprint_km) > 0:
+                step = (1 + 1j) * pixel / side / 2
+                ends = [cells(lon[rows], lat[rows], side, on_earth, way * step) for way in (-1, 1)]
+                wanted[rows] &= ends[1] - ends[0] == NEXT_CELL
+        return wanted
+
+
+C3 = float(os.environ.get("C3", 0.7))
+
+
+def sources_in_words(table: pd.DataFrame, transform: str | None) -> list[str]:
+    """Return the lines that show a `Calibration.table` of several sources."""
+    if len(table) < 2:
+        return []
+    scale = f", on the {transform} scale" * bool(transform)
+    formats = {"n": "{:,}".format, "used": lambda is_used: "yes" if is_used else "no: only noise"}
+    text = table.rename_axis(None).to_string(
+        formatters=formats, float_format="{:.3g}".format, na_rep=""
+    )
+    return [f"Sources, at the level of {table.attrs['reference']}{scale}:", *text.splitlines()]
+
+
+def to_latent(scale: Scale, values: np.ndarray) -> np.ndarray:
+    """Return values on the model's scale, with any that it cannot take moved to the nearest."""
+    latent = scale.forward(values.clip(scale.low, scale.high) if scale.transform else values)
+    finite = latent[np.isfinite(latent)]
+    return latent.clip(finite.min(), finite.max()) if 0 < len(finite) < len(latent) else latent
+
+
+def _cover(
+    shares: np.ndarray,
+    side: float,
+    on_earth: bool,
+    source: np.ndarray,
+    lon: np.ndarray,
+    lat: np.ndarray,
+) -> pd.Series:
+    """Return how much of each cell some rows cover, given the share that one of each source does."""
+    rows = shares[source] > 0
+    codes, keys = pd.factorize(cells(lon[rows], lat[rows], side, on_earth))
+    return pd.Series(np.bincount(codes, shares[source[rows]]), keys)
