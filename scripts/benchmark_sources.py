@@ -95,10 +95,12 @@ class Scene:
         self.first = self.seen("first", where=~self.cloud)
 
     def smooth(self, width: float) -> np.ndarray:
+        """Return a random field of unit variance."""
         field = gaussian_filter(self.rng.standard_normal((self.side,) * 2), width)
         return field / field.std()
 
     def seen(self, platform, offset=0.0, noise=0.3, where=True, coarsen=1) -> xr.DataArray:
+        """Return a sensor's image."""
         steps = np.arange(self.side) / 100
         values = np.where(where, self.truth + offset, np.nan)
         image = xr.DataArray(values, {"lat": 35 + steps, "lon": -100 + steps}, name="lst")

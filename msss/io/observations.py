@@ -96,8 +96,9 @@ def read(
     xarray.Dataset
         On the dimension ``obs``: ``lon`` (-180 to 180), ``lat``, ``value``, each covariate,
         ``error`` and, if the inputs have any, ``time``; for geostationary inputs also
-        ``view_zenith`` and ``satellite_lon``, in degrees; and the number of each one's ``source``,
-        if there are several. Attributes describe the field and give the count that each filter removed.
+        ``view_zenith`` and ``satellite_lon``, in degrees; and the number of each one's
+        ``source``, if there are several. Attributes describe the field and give
+        the count that each filter removed.
     """
     inputs = open_inputs(paths, ReadOptions.among(locals()), as_one=True)
     (date,), description = inputs.dates, inputs.description

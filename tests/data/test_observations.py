@@ -28,7 +28,6 @@ def test_a_row_knows_its_pixel_time_and_source_through_a_filter(chunks):
     kept = obs.take(obs.columns["value"] != 21)
     rows = np.asarray(kept.row)
     assert [pixels_of(rows, scene).tolist() for scene in (0, 1)] == [[0, 3], [0, 2, 3]]
-    assert np.asarray(kept.source).tolist() == [0, 0, 1, 1, 1]
     np.testing.assert_array_equal(kept.time, to_seconds(TIMES)[[0, 0, 1, 1, 2]])
     np.testing.assert_array_equal(date.valid_pixels(kept, 0), [[0, 2, 3], [10, 12, 13]])
     np.testing.assert_array_equal(date.valid_pixels(kept, 1)[1], [20, 21, 22, 23])

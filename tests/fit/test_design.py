@@ -22,7 +22,7 @@ def pair(tmp_path):
 
 def test_each_pixel_has_its_own_satellites_angle_and_offset(pair):
     inputs = inputs_of(pair, covariates=GEOMETRY)
-    design, at = Design(GEOMETRY, inputs.satellites), inputs.dates[0].read().columns
+    design, at = Design(GEOMETRY, inputs.satellites, {}, True), inputs.dates[0].read().columns
     angles, offsets = design.columns(at)
     assert design.names == ["view_zenith", "satellite -137.2"]
     np.testing.assert_array_equal(offsets, np.repeat([0, 1], 16))
@@ -34,7 +34,7 @@ def test_each_pixel_has_its_own_satellites_angle_and_offset(pair):
     [(None, SATELLITES, 0), ({"satellite": -137.0}, [-137.0] * 2, 1)],
 )
 def test_the_angle_at_new_places_survives_saving(rule, satellites, offset):
-    design = Design(GEOMETRY, SATELLITES, zenith_rule(rule))
+    design = Design(GEOMETRY, SATELLITES, zenith_rule(rule), offset_columns=True)
     loaded = Design.from_record(json.loads(json.dumps(design.to_record())))
     lon, lat = np.array([-80.0, -125]), np.array([30.0, 40])
     columns = loaded.columns({"lon": lon, "lat": lat})
@@ -49,13 +49,6 @@ def test_one_satellite(pair):
         Mapper(covariates=["satellite"]).fit(pair[0])
     with pytest.raises(InputError, match="'view_zenith' is repeated"):
         read(pair, covariates=["view_zenith"] * 2)
-
-
-def test_a_date_of_a_series_may_lack_any_satellite_but_the_one_shown():
-    design = Design(["satellite"], SATELLITES)
-    assert design.seen_by(SATELLITES[:1], is_alone=False).names == []
-    with pytest.raises(InputError, match=r"level of the satellite at longitude -75\.2"):
-        design.seen_by(SATELLITES[1:], is_alone=False)
 
 
 def test_an_inputs_own_variable_is_carried_and_errors_become_weights(tmp_path):

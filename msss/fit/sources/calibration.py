@@ -13,16 +13,15 @@ from msss.data.sources import SAME_SIZE, SOURCE, Source
 from msss.data.times import Times
 from msss.errors import InputError, listing
 from msss.fit.design import Columns
-from msss.fit.sources.raster import NEXT_CELL, Raster, cells
+from msss.fit.sources.raster import Raster, are_at_corners, cells
 from msss.model.predictive import Predictive
 from msss.model.scale import Scale
 from msss.runtime.chunks import Chunks, Column
 from msss.runtime.records import Record
 
 _QUARTERS = 0.25 * np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j])
-import os
-
-C1, C2 = float(os.environ.get("C1", 1)), float(os.environ.get("C2", 1))
+# A coarse row is left out where finer ones cover this share of its footprint.
+_COVERED = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,7 @@ class Estimate:
     @property
     def variance(self) -> float:
         """How far a row is from the field at its place, once the offset is taken off."""
-        return self.noise + self.shared + self.passing + C1 * self.detail
+        return self.noise + self.shared + self.passing + self.detail
 
     def to_record(self) -> Record:
         """Return the estimate as plain values."""
@@ -70,7 +69,8 @@ class Estimate:
     @classmethod
     def from_record(cls, record: Record) -> "Estimate":
         """Return the estimate of `to_record`."""
-        return cls(**record | {"surface": Raster.from_record(record["surface"])})
+        numbers = {name: value for name, value in record.items() if name != "surface"}
+        return cls(Raster.from_record(record["surface"]), **numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +104,22 @@ class Calibration:
             epoch = self.epochs[labels[np.abs(seconds[:-1] - seconds[-1]).argmin()]]
             epoch = epoch | {"passing": None}
         return EpochSources(replace(self, epochs={}), epoch)
+
+    def with_errors(
+        self,
+        draws: Iterator[np.ndarray],
+        requests: Sequence[tuple[str, Columns]],
+        times: Times,
+        rng: np.random.Generator,
+        is_latent: bool,
+    ) -> Iterator[np.ndarray]:
+        """Yield a fit's draws at each (time, places), with the errors that it leaves out."""
+        first, *seeds = rng.integers(1 << 62, size=len(requests) + 1).tolist()
+        by_time = dict(zip((time for time, _ in requests), seeds, strict=True))
+        for (time, at), drawn in zip(requests, draws, strict=False):
+            lasting = np.random.default_rng(first).standard_normal(drawn.shape[1:])
+            sources = self.at(time, times.calendar)
+            yield sources.with_errors(drawn, at, lasting, by_time[time], is_latent)
 
     def positions(self, others: Sequence[Source]) -> np.ndarray:
         """Return which source each of some others is. A new grade counts as its sensor's other."""
@@ -206,20 +222,30 @@ class EpochSources:
         lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
         new, estimates = fitted(at, np.ones(len(lon))), self.calibration.estimates
         mean, slope = new.latent_mean, new.scale.slope(new.latent_mean)
-        lasting, passing, unseen = self._hidden.at(lon, lat)
-        noise, source = new.noise_variance * slope**2 + unseen, self.calibration.reference
+        *hidden, unseen = self._hidden.at(lon, lat)
+        noise, source = new.noise_variance * slope**2 + unseen, np.array(self.calibration.reference)
         if SOURCE in at:
             source = np.asarray(at[SOURCE])
             mean, noise = mean + self._offsets(source, lon, lat), noise / self._weights[source]
         if weights is not None:
             usual = np.array([estimate.usual_error for estimate in estimates])[source]
             noise = noise / (weights * (usual * slope) ** 2)
-        variance = new.field_variance + lasting + passing
+        variance = new.field_variance + sum(hidden)
         return replace(new, latent_mean=mean, field_variance=variance, noise_variance=noise)
 
-    def errors_sd(self, at: Columns) -> np.ndarray:
-        """Return (n, 2) sd of errors that no fit sees: one of all epochs, and one of this alone."""
-        return np.sqrt(self._hidden.at(np.asarray(at["lon"]), np.asarray(at["lat"]), slice(2))).T
+    def with_errors(
+        self, drawn: np.ndarray, at: Columns, lasting: np.ndarray, seed: int, is_latent: bool
+    ) -> np.ndarray:
+        """Add to a fit's draws the errors that it leaves out, given `lasting` normal numbers."""
+        lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
+        sds = np.sqrt(self._hidden.at(lon, lat, slice(3)))[..., None]
+        errors = sds[0] * lasting + sds[1] * np.random.default_rng(seed).standard_normal(
+            len(lasting)
+        )
+        if sds[2].any():
+            keys = [seed, *np.append(lon[:1], lat[:1]).view(np.uint64)]
+            errors += sds[2] * np.random.default_rng(keys).standard_normal(drawn.shape)
+        return drawn + errors if is_latent else _moved(self.calibration.scale, drawn, errors)
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -233,46 +259,44 @@ class EpochSources:
 
     @cached_property
     def _hidden(self) -> Raster:
-        """The variances that the fit leaves out: lasting, of this epoch, and of a new row's noise.
+        """The variances that the fit leaves out: lasting, of this epoch, of detail, and of noise.
 
-        It takes every row's error to be independent, so each source's other errors count by its
-        share of the weight of the nearest rows.
+        It takes every row's error to be independent. So each source's other errors are added, by
+        its share of the weight of the nearest rows.
         """
         estimates = self.calibration.estimates
         if self.epoch is None:
-            return Raster(estimates[0].surface.box, np.zeros((3, 1, 1)))
+            return Raster(estimates[0].surface.box, np.zeros((4, 1, 1)))
         density = Raster.from_record(self.epoch["density"])
-        counts = density.layers * np.array([one.is_used for one in estimates])[:, None, None]
-        details = np.array([one.detail for one in estimates])
-        for number, finer in self._finer():
-            seen, size = counts[finer].sum(0), estimates[number].footprint_km
-            counts[number] *= (self.calibration.sources[number].footprint_km / size) ** 2 or 1
-            # A fit learns the detail from finer rows, if it has enough of them.
-            details[number] *= C2 * (seen.sum() < counts[number].sum())
-            counts[number] *= (
-                1 - (seen / np.quantile(seen[seen > 0], 0.5)).clip(max=1) if seen.any() else 1
-            )
+        counts, side = self._fitted_counts(density.layers), density.layers.shape[-1]
         shares = counts * self._weights[:, None, None]
-        total = shares.sum(0)
-        nearest = (
-            ndimage.distance_transform_edt(total == 0, None, False, True) if total.any() else ...
-        )
-        shares = np.array(
-            [(share / total.clip(1e-30))[*nearest] if total.any() else share for share in shares]
-        )
-        nodes, layers = density.box.nodes(len(total)), np.zeros((3, total.size))
+        shares /= shares.sum(0).clip(1e-30)
+        nearest = ndimage.distance_transform_edt(~shares.any(0), None, False, True)
+        shares = shares[:, *nearest].reshape(len(shares), -1)
+        # A fit learns the detail within a footprint from finer rows, if it has enough of them.
+        lacks_detail = {k: counts[finer].sum() < counts[k].sum() for k, finer in self._finer()}
+        nodes, layers = density.box.nodes(side), np.zeros((4, side**2))
         usual = estimates[self.calibration.reference].variance
-        for one, share, today, detail in zip(
-            estimates, shares, self._passing, details, strict=True
-        ):
-            if (share := share.ravel()).any():
-                passing = today.at(*nodes)[1] if today else one.passing
-                layers[0] += share * np.sqrt(one.surface.at(*nodes)[1])
-                layers[1] += share**2 * (one.shared + passing + detail)
-                layers[2] += share * usual * (1 - one.noise / one.variance)
-        # Offsets that rest on one anchor err together.
-        layers[0] **= 2
-        return Raster(density.box, layers.reshape(3, *total.shape))
+        for number in np.flatnonzero(shares.any(1)).tolist():
+            one, share, known = estimates[number], shares[number], self._passing[number]
+            layers[0] += share * np.sqrt(one.surface.at(*nodes)[1])
+            layers[1] += share**2 * (one.shared + (known.at(*nodes)[1] if known else one.passing))
+            layers[2] += share * one.detail * lacks_detail.get(number, True)
+            layers[3] += share * usual * (1 - one.noise / one.variance)
+        layers[0] **= 2  # offsets that rest on one anchor err together
+        return Raster(density.box, layers.reshape(-1, side, side))
+
+    def _fitted_counts(self, counts: np.ndarray) -> np.ndarray:
+        """Return about how many rows of each source `to_fit` keeps, at the nodes of a raster."""
+        estimates, sources = self.calibration.estimates, self.calibration.sources
+        counts = counts * np.array([one.is_used for one in estimates])[:, None, None]
+        for number, finer in self._finer():
+            counts[number] *= (
+                sources[number].footprint_km / estimates[number].footprint_km
+            ) ** 2 or 1
+            if (seen := counts[finer].sum(0)).any():
+                counts[number] *= (1 - seen / np.median(seen[seen > 0])).clip(0)
+        return counts
 
     def _finer(self) -> Iterator[tuple[int, list[int]]]:
         """Yield each coarse source with those that cover the ground with finer pixels."""
@@ -302,11 +326,7 @@ class EpochSources:
     def _levelled(
         self, source: np.ndarray, lon: np.ndarray, lat: np.ndarray, values: np.ndarray
     ) -> np.ndarray:
-        scale, offsets = self.calibration.scale, self._offsets(source, lon, lat)
-        # No rain is no rain, whatever measured it.
-        moves = (offsets != 0) & (values > scale.low) & (values < scale.high)
-        values = values.astype(float)
-        values[moves] = scale.inverse(scale.forward(values[moves]) - offsets[moves])
+        values = _moved(self.calibration.scale, values, -self._offsets(source, lon, lat))
         values[~np.array([one.is_used for one in self.calibration.estimates])[source]] = np.nan
         return values
 
@@ -345,16 +365,11 @@ class EpochSources:
             rows, side = source == number, self.calibration.estimates[number].footprint_km
             around = [cells(lon[rows], lat[rows], side, on_earth, step) for step in _QUARTERS]
             shares = cover.reindex(np.ravel(around), fill_value=0).to_numpy().clip(max=1)
-            wanted[rows] &= shares.reshape(len(around), -1).mean(0) < C3
-            # Pixels that share a footprint are not independent, so the middle one stands for all.
+            wanted[rows] &= shares.reshape(len(around), -1).mean(0) < _COVERED
+            # Pixels that share a footprint are not independent, so one stands for all.
             if side > SAME_SIZE * (pixel := self.calibration.sources[number].footprint_km) > 0:
-                step = (1 + 1j) * pixel / side / 2
-                ends = [cells(lon[rows], lat[rows], side, on_earth, way * step) for way in (-1, 1)]
-                wanted[rows] &= ends[1] - ends[0] == NEXT_CELL
+                wanted[rows] &= are_at_corners(lon[rows], lat[rows], side, on_earth, pixel)
         return wanted
-
-
-C3 = float(os.environ.get("C3", 0.7))
 
 
 def sources_in_words(table: pd.DataFrame, transform: str | None) -> list[str]:
@@ -376,6 +391,16 @@ def to_latent(scale: Scale, values: np.ndarray) -> np.ndarray:
     return latent.clip(finite.min(), finite.max()) if 0 < len(finite) < len(latent) else latent
 
 
+def _moved(scale: Scale, values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return values after steps on the model's scale. Those on a bound stay: no rain is no rain."""
+    moves, values = (
+        (steps != 0) & (values > scale.low) & (values < scale.high),
+        values.astype(float),
+    )
+    values[moves] = scale.inverse(scale.forward(values[moves]) + steps[moves])
+    return values
+
+
 def _cover(
     shares: np.ndarray,
     side: float,
@@ -384,7 +409,7 @@ def _cover(
     lon: np.ndarray,
     lat: np.ndarray,
 ) -> pd.Series:
-    """Return how much of each cell some rows cover, given the share that one of each source does."""
+    """Return how much of each cell some rows cover, given the share of one row of each source."""
     rows = shares[source] > 0
     codes, keys = pd.factorize(cells(lon[rows], lat[rows], side, on_earth))
     return pd.Series(np.bincount(codes, shares[source[rows]]), keys)

@@ -219,7 +219,10 @@ def seen_footprint(
 
 
 def across_epochs(source: Sample, anchor: Sample, most: int) -> tuple[Sample, Sample, np.ndarray]:
-    """Return two samples whose epochs are the (2, n) pairs of epochs in which one follows the other."""
+    """Return two samples anew, with an epoch for each time that one follows the other.
+
+    With them come those (2, n) pairs of their epochs.
+    """
     ours, theirs = np.unique(source.epochs), np.unique(anchor.epochs)
     merged = np.union1d(ours, theirs)
     steps = np.hstack([[merged[:-1], merged[1:]], [merged[1:], merged[:-1]]])

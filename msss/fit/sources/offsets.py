@@ -90,7 +90,9 @@ class Groups(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Groups":
         """Return some of the groups."""
-        return Groups(self.points[:, rows], *(part[rows] for part in self[1:6]), *self[6:])
+        names = "epochs", "differences", "covariates", "variances", "examples"
+        parts = {name: getattr(self, name)[rows] for name in names}
+        return self._replace(points=self.points[:, rows], **parts)
 
 
 class Kernel(NamedTuple):
@@ -218,7 +220,7 @@ def _covariance_of_changes(
     ends: np.ndarray, variogram: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """Return the covariance of a field's differences between (2, n, d) points."""
-    if np.allclose(*ends, rtol=1e-12):
+    if np.allclose(ends[0], ends[1], rtol=1e-12):
         return np.zeros((ends.shape[1],) * 2)
     across = variogram(cdist(*ends))
     return across + across.T - sum(variogram(cdist(side, side)) for side in ends)

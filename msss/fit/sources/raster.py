@@ -9,8 +9,6 @@ from msss.geo.sphere import EARTH_RADIUS_KM, unit_vectors
 from msss.runtime.chunks import Chunks, Column
 from msss.runtime.records import Record
 
-#: What the number of one of `cells` gains by a step to the north-east.
-NEXT_CELL = (1 << 32) + 1
 _KM_A_DEGREE = np.radians(EARTH_RADIUS_KM)
 
 
@@ -95,6 +93,15 @@ def cells(
     narrowing = np.cos(np.radians((row + 0.5) * side)) if on_earth else 1
     column = np.floor(lon * narrowing / side + shift.real)
     return (row.astype(np.int64) << 32) + column.astype(np.int64)
+
+
+def are_at_corners(
+    lon: np.ndarray, lat: np.ndarray, side: float, on_earth: bool, pixel: float
+) -> np.ndarray:
+    """Mark the pixels that hold a corner of the `cells`, of which there is about one a cell."""
+    steps = pixel / side / 2 * np.array([-1, 1, -1j, 1j])
+    west, east, south, north = (cells(lon, lat, side, on_earth, step) for step in steps)
+    return (west != east) & (south >> 32 != north >> 32)
 
 
 def _extremes(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

@@ -63,7 +63,7 @@ def number_sources(scenes: Sequence[Scene], option: str | bool) -> Numbered:
         graded.update(positions[-1] if scene.quality and scene.quality.has_grades else ())
     if option is False or len(sensors) > MOST_SOURCES:
         return Numbered([replace(sensors[0], name="all", traits=())], [0] * len(scenes))
-    sources, firsts = [], []
+    sources, firsts = list[Source](), []
     for position, sensor in enumerate(_named(sensors)):
         firsts.append(len(sources))
         usable = replace(sensor, name=f"{sensor.name} usable", is_usable_grade=True)
