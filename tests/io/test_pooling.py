@@ -47,7 +47,7 @@ def long_table(column, labels, offsets=(0, -12, -20), **sizes):
         scene(0),
         scene(1, offset=5, west=16),
         scene(1, offset=0.1, west=14),
-        scene(1, offset=0.3, step=1, side=6),
+        scene(1, offset=5, step=1, side=6),
         scene(1, offset=5, platform="Aqua"),
         scene(1, offset=5).where(False),
         scene(1).where(np.random.default_rng(2).random((24, 24)) > 0.03, 500),
@@ -65,18 +65,24 @@ def test_grids_that_pool(other):
         scene(1, offset=0.2),
         -scene(1),
         scene(1, offset=2, west=14),
-        scene(1, offset=5, step=1, side=6),
-        scene(1, offset=5, step=0.02, west=12),
         scene(1, offset=1).where(lambda data: data.lat > 45),
         scene(1, offset=1).isel(lat=slice(None, None, -1)).transpose(),
     ],
-    ids="another-day another-pattern overlapping coarser inside mostly-cloud flipped".split(),  # noqa: SIM905
+    ids="another-day another-pattern overlapping mostly-cloud flipped".split(),  # noqa: SIM905
 )
 def test_grids_that_are_not_one_field(other):
     for call in (read, msss.fill, msss.validate, msss.Mapper().fit):
         with pytest.raises(InputError, match=r"input 1 and input 3 have no date.*time_from_name"):
             call([scene(), scene(west=50), other])
     assert read([scene(), other], window_minutes=1e9).sizes["obs"] == 576 + other.v.count()
+
+
+@pytest.mark.parametrize("grid", [{"step": 1, "side": 6}, {"step": 0.02, "west": 12}])
+def test_other_pixels_may_differ_only_as_another_source(grid):
+    inputs = [scene(), scene(1, offset=5, **grid)]
+    assert set(read(inputs).source.values) == {0, 1}
+    with pytest.raises(InputError, match="are not one field"):
+        read(inputs, source=False)
 
 
 def test_flagged_pixels_are_not_compared():

@@ -289,7 +289,7 @@ def test_merging(tmp_path):
     assert (obs.attrs["sources"], obs.attrs["removed_missing"]) == (["a.nc", "b.nc"], 2)
     obs.to_netcdf(tmp_path / "saved.nc4")
     np.testing.assert_array_equal(read(tmp_path / "saved.nc4", "value").lon, obs.lon)
-    lonlat_file(tmp_path / "c.nc", [1.0, 2], {"units": "degC"})
+    lonlat_file(tmp_path / "c.nc", [1.0, 2], {"units": "mm"})
     with pytest.raises(InputError, match="one field in one unit"):
         read(tmp_path / "*.nc")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,12 @@ from msss.data.sources import SAME_SIZE, SOURCE, Source
 from msss.data.times import Times
 from msss.errors import InputError, listing
 from msss.fit.design import Columns
-from msss.fit.sources.raster import Raster, are_at_corners, cells
+from msss.fit.sources.raster import NodeMap, are_at_corners, cells
 from msss.model.predictive import Predictive
 from msss.model.scale import Scale
 from msss.runtime.chunks import Chunks, Column
 from msss.runtime.records import Record
+from msss.runtime.seeds import as_seed
 
 _QUARTERS = 0.25 * np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j])
 # A coarse row is left out where finer ones cover this share of its footprint.
@@ -30,7 +32,7 @@ class Estimate:
 
     Attributes
     ----------
-    surface : Raster
+    surface : NodeMap
         The mean and the variance of its offset.
     offset, offset_sd : float
         Of the offset's average over the source's rows.
@@ -45,7 +47,7 @@ class Estimate:
         False if it says nothing of the field.
     """
 
-    surface: Raster
+    surface: NodeMap
     offset: float = 0.0
     offset_sd: float = 0.0
     noise: float = 1.0
@@ -70,11 +72,11 @@ class Estimate:
     def from_record(cls, record: Record) -> "Estimate":
         """Return the estimate of `to_record`."""
         numbers = {name: value for name, value in record.items() if name != "surface"}
-        return cls(Raster.from_record(record["surface"]), **numbers)
+        return cls(NodeMap.from_record(record["surface"]), **numbers)
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class SourceModel:
     """The `sources` of a fit, with an estimate of each if there are several.
 
     Attributes
@@ -111,15 +113,13 @@ class Calibration:
         requests: Sequence[tuple[str, Columns]],
         times: Times,
         rng: np.random.Generator,
-        is_latent: bool,
     ) -> Iterator[np.ndarray]:
         """Yield a fit's draws at each (time, places), with the errors that it leaves out."""
-        first, *seeds = rng.integers(1 << 62, size=len(requests) + 1).tolist()
-        by_time = dict(zip((time for time, _ in requests), seeds, strict=True))
+        first = as_seed(rng)
         for (time, at), drawn in zip(requests, draws, strict=False):
             lasting = np.random.default_rng(first).standard_normal(drawn.shape[1:])
-            sources = self.at(time, times.calendar)
-            yield sources.with_errors(drawn, at, lasting, by_time[time], is_latent)
+            sources, seed = self.at(time, times.calendar), first + 1 + crc32(time.encode())
+            yield sources.with_errors(drawn, at, lasting, seed)
 
     def positions(self, others: Sequence[Source]) -> np.ndarray:
         """Return which source each of some others is. A new grade counts as its sensor's other."""
@@ -169,7 +169,7 @@ class Calibration:
         }
 
     @classmethod
-    def from_record(cls, record: Record) -> "Calibration":
+    def from_record(cls, record: Record) -> "SourceModel":
         """Return the calibration of `to_record`."""
         return cls(
             [Source(**source) for source in record["sources"]],
@@ -184,7 +184,7 @@ class Calibration:
 class EpochSources:
     """A `calibration` of several sources, with one of its `epochs`. It can be sent to a task."""
 
-    calibration: Calibration
+    calibration: SourceModel
     epoch: Record | None
 
     def levelled(self, obs: Observations) -> Observations:
@@ -234,7 +234,7 @@ class EpochSources:
         return replace(new, latent_mean=mean, field_variance=variance, noise_variance=noise)
 
     def with_errors(
-        self, drawn: np.ndarray, at: Columns, lasting: np.ndarray, seed: int, is_latent: bool
+        self, drawn: np.ndarray, at: Columns, lasting: np.ndarray, seed: int
     ) -> np.ndarray:
         """Add to a fit's draws the errors that it leaves out, given `lasting` normal numbers."""
         lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
@@ -245,7 +245,7 @@ class EpochSources:
         if sds[2].any():
             keys = [seed, *np.append(lon[:1], lat[:1]).view(np.uint64)]
             errors += sds[2] * np.random.default_rng(keys).standard_normal(drawn.shape)
-        return drawn + errors if is_latent else _moved(self.calibration.scale, drawn, errors)
+        return _moved(self.calibration.scale, drawn, errors)
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -253,12 +253,12 @@ class EpochSources:
         return variances[self.calibration.reference] / variances
 
     @cached_property
-    def _passing(self) -> list[Raster | None]:
+    def _passing(self) -> list[NodeMap | None]:
         records = (self.epoch or {}).get("passing") or [None] * len(self._weights)
-        return [record and Raster.from_record(record) for record in records]
+        return [record and NodeMap.from_record(record) for record in records]
 
     @cached_property
-    def _hidden(self) -> Raster:
+    def _hidden(self) -> NodeMap:
         """The variances that the fit leaves out: lasting, of this epoch, of detail, and of noise.
 
         It takes every row's error to be independent. So each source's other errors are added, by
@@ -266,8 +266,8 @@ class EpochSources:
         """
         estimates = self.calibration.estimates
         if self.epoch is None:
-            return Raster(estimates[0].surface.box, np.zeros((4, 1, 1)))
-        density = Raster.from_record(self.epoch["density"])
+            return NodeMap(estimates[0].surface.box, np.zeros((4, 1, 1)))
+        density = NodeMap.from_record(self.epoch["density"])
         counts, side = self._fitted_counts(density.layers), density.layers.shape[-1]
         shares = counts * self._weights[:, None, None]
         shares /= shares.sum(0).clip(1e-30)
@@ -284,7 +284,7 @@ class EpochSources:
             layers[2] += share * one.detail * lacks_detail.get(number, True)
             layers[3] += share * usual * (1 - one.noise / one.variance)
         layers[0] **= 2  # offsets that rest on one anchor err together
-        return Raster(density.box, layers.reshape(-1, side, side))
+        return NodeMap(density.box, layers.reshape(-1, side, side))
 
     def _fitted_counts(self, counts: np.ndarray) -> np.ndarray:
         """Return about how many rows of each source `to_fit` keeps, at the nodes of a raster."""
@@ -373,7 +373,7 @@ class EpochSources:
 
 
 def sources_in_words(table: pd.DataFrame, transform: str | None) -> list[str]:
-    """Return the lines that show a `Calibration.table` of several sources."""
+    """Return the lines that show a `SourceModel.table` of several sources."""
     if len(table) < 2:
         return []
     scale = f", on the {transform} scale" * bool(transform)

@@ -12,7 +12,7 @@ from msss.fit.sources import matchups
 from msss.fit.sources.calibration import Estimate, to_latent
 from msss.fit.sources.matchups import FEWEST, Matchups, Sample
 from msss.fit.sources.offsets import MOST_GROUPS, Groups, Offset
-from msss.fit.sources.raster import Box, Raster, in_space
+from msss.fit.sources.raster import Box, NodeMap, in_space
 from msss.fit.sources.survey import thinning
 from msss.fit.sources.variogram import Variogram
 from msss.model.scale import Scale
@@ -82,7 +82,7 @@ class Estimation:
         )
         usual = found[reference] or next(filter(None, map(found.get, by_detail)), None)
         self._variograms = {k: one or usual or Variogram(self._spread) for k, one in found.items()}
-        self.passing: dict[tuple[int, int], Raster] = {}
+        self.passing: dict[tuple[int, int], NodeMap] = {}
         self.estimates = {reference: self._estimate(reference, None)}
         direct = {k: self._meet(k, reference) for k in self._samples if k != reference}
         # A source that hardly meets the reference may meet another that does.
@@ -119,9 +119,9 @@ class Estimation:
         side = int(np.clip(np.sqrt(most), 2, _NODES))
         return in_space(*self._box.nodes(side), self._box.on_earth)
 
-    def _raster(self, layers: np.ndarray) -> Raster:
+    def _raster(self, layers: np.ndarray) -> NodeMap:
         side = round(np.sqrt(layers.shape[1]))
-        return Raster(self._box, layers.reshape(-1, side, side).astype(np.float32))
+        return NodeMap(self._box, layers.reshape(-1, side, side).astype(np.float32))
 
     def _is_settled(self, number: int, meeting: _Meeting | None) -> bool:
         """Return whether a meeting leaves little to gain by another."""

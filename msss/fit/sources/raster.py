@@ -46,13 +46,13 @@ class Box:
         return np.clip([north, east / (self.east - self.west or 1) + 0.5], 0, 1)
 
     def nodes(self, side: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the longitudes and latitudes of the nodes of a `Raster`, row by row."""
+        """Return the longitudes and latitudes of the nodes of a `NodeMap`, row by row."""
         lat, lon = np.mgrid[self.south : self.north : side * 1j, self.west : self.east : side * 1j]
         return lon.ravel(), lat.ravel()
 
 
 @dataclass(frozen=True, eq=False)
-class Raster:
+class NodeMap:
     """Some `layers` of values, on square arrays of nodes that span a box."""
 
     box: Box
@@ -72,7 +72,7 @@ class Raster:
         return {"box": vars(self.box), "layers": self.layers}
 
     @classmethod
-    def from_record(cls, record: Record) -> "Raster":
+    def from_record(cls, record: Record) -> "NodeMap":
         """Return the raster of `to_record`."""
         return cls(Box(**record["box"]), record["layers"])
 

@@ -13,7 +13,7 @@ from msss.data.times import Times
 from msss.errors import InputError
 from msss.fit.settings import FitSettings
 from msss.fit.slopes import Slopes
-from msss.fit.sources.calibration import Calibration, EpochSources
+from msss.fit.sources.calibration import EpochSources, SourceModel
 from msss.fit.sources.estimation import Estimation
 from msss.fit.sources.survey import survey
 from msss.fit.window import common_scale
@@ -57,12 +57,12 @@ class LevelledEpoch:
 
 def calibrate(
     epochs: Sequence[Epoch], settings: FitSettings, cache: Cache, times: Times
-) -> Calibration | None:
+) -> SourceModel | None:
     """Estimate the sources that some epochs hold. A lone source takes no work."""
     sources = settings.sources
     wanted = None if settings.reference is None else named(sources, settings.reference)
     if len(sources) < 2:
-        return Calibration(sources) if sources else None
+        return SourceModel(sources) if sources else None
     budget = int(np.clip(_ALL_ROWS // len(epochs), _FEWEST_ROWS, _MOST_ROWS))
     surveys = _surveys(epochs, settings, cache, budget)
     samples = [found.pop("sample") for found in surveys.values()]
@@ -73,7 +73,7 @@ def calibrate(
             "Choose another."
         )
     if len(present) < 2:
-        return Calibration([sources[present[0] if len(present) else 0]])
+        return SourceModel([sources[present[0] if len(present) else 0]])
     reference = _default_reference(sources, present, settings) if wanted is None else wanted
     names = set.intersection(*map(set, samples))
     rows = {name: np.concatenate([sample[name] for sample in samples]) for name in names}
@@ -86,7 +86,7 @@ def calibrate(
         found = Estimation(sources, reference, rows, seconds, scale, on_earth)
     estimates = [found.estimates[number] for number in present]
     kept = [sources[number] for number in present]
-    calibration = Calibration(kept, [*present].index(reference), estimates, scale)
+    calibration = SourceModel(kept, [*present].index(reference), estimates, scale)
     for position, (time, record) in enumerate(surveys.items()):
         passing = [found.passing.get((position, number)) for number in present]
         calibration.epochs[time] = _renumbered(record, calibration, sources) | {
@@ -96,8 +96,8 @@ def calibrate(
 
 
 def extended(
-    calibration: Calibration, epochs: Sequence[Epoch], settings: FitSettings
-) -> Calibration:
+    calibration: SourceModel, epochs: Sequence[Epoch], settings: FitSettings
+) -> SourceModel:
     """Return a calibration that also knows some new epochs, with its estimates held."""
     records = dict(calibration.epochs)
     for time, record in _surveys(epochs, settings, Cache(), 0).items() if records else ():
@@ -108,7 +108,7 @@ def extended(
     return replace(calibration, epochs=records)
 
 
-def levelled(epochs: Sequence[Epoch], calibration: Calibration | None) -> Sequence[Epoch]:
+def levelled(epochs: Sequence[Epoch], calibration: SourceModel | None) -> Sequence[Epoch]:
     """Return some epochs as they are to be fitted."""
     if not (calibration and calibration.estimates):
         return epochs
@@ -117,7 +117,7 @@ def levelled(epochs: Sequence[Epoch], calibration: Calibration | None) -> Sequen
     return [LevelledEpoch(one, calibration.at(one.time), f"{one.key} {name}") for one in epochs]
 
 
-def satellite_effects(calibration: Calibration | None, settings: FitSettings) -> Record:
+def satellite_effects(calibration: SourceModel | None, settings: FitSettings) -> Record:
     """Return the offsets that the covariate "satellite" asks for, as covariates' effects are."""
     effects: Record = {}
     if calibration and SATELLITE in settings.design.covariates:
@@ -155,7 +155,7 @@ def _surveys(
     return {one.time: found[one] for one in seeds if found.get(one, {}).get("counts") is not None}
 
 
-def _renumbered(record: Record, calibration: Calibration, sources: Sequence[Source]) -> Record:
+def _renumbered(record: Record, calibration: SourceModel, sources: Sequence[Source]) -> Record:
     """Return the counts of a survey of some `sources` by those of a calibration."""
     into = calibration.positions(sources) == np.arange(len(calibration.sources))[:, None]
     layers = np.tensordot(into, record["density"]["layers"], 1)

@@ -9,7 +9,7 @@ import numpy as np
 from msss.data.observations import Epoch
 from msss.data.sources import SOURCE, Source
 from msss.fit.design import Design
-from msss.fit.sources.raster import Box, Raster, cells
+from msss.fit.sources.raster import Box, NodeMap, cells
 from msss.runtime.chunks import Chunks
 from msss.runtime.records import Record
 
@@ -44,7 +44,7 @@ def survey(epoch: Epoch, design: Design, budget: int, seed: int) -> Record:
         sample = {name: column[order] for name, column in sample.items()}
         kept = {"lon", "lat", "value", "error", "time", SOURCE} & sample.keys()
         sample = {name: sample[name] for name in kept} | {"covariates": design.matrix(sample).T}
-    raster = Raster(box, density.astype(np.float32)).to_record()
+    raster = NodeMap(box, density.astype(np.float32)).to_record()
     return {"counts": counts, "density": raster, "sample": sample}
 
 
