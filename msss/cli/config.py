@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
+    StrictBool,
     model_validator,
 )
 
@@ -39,6 +40,10 @@ def _folded(value: object) -> object:
 
 def _open_if_none(value: object) -> object:
     return (None, None) if _folded(value) == "none" else value
+
+
+def _false_if_none(value: object) -> object:
+    return False if _folded(value) == "none" else value
 
 
 def _as_argument(value: object) -> object:
@@ -222,6 +227,8 @@ class Config(Section):
     region: Text | tuple[Number, Number, Number, Number] | None = None
     mask: Text | FileVariable | None = None
     covariates: Annotated[list[Text | FileVariable], Listed] = []
+    source: Annotated[StrictBool | Text, BeforeValidator(_false_if_none)] = True
+    reference: Text | None = None
     view_zenith: ViewZenith | None = None
     error: Text | FileVariable | None = None
     transform: Transform | None = None

@@ -22,7 +22,7 @@ READING = (
 #: How `fill` and `validate` fit it.
 FITTING = (
     *("mask", "covariates", "error", "transform", "bounds", "outliers", "view_zenith"),
-    *("window_minutes", "across_time", "seed"),
+    *("window_minutes", "across_time", "seed", "source", "reference"),
 )
 #: What `update` can read otherwise than the model did.
 REREADING = (
@@ -80,6 +80,12 @@ def _shared(
     covariates: Annotated[
         Texts,
         flag("--covariate", "C", "view_zenith, satellite, VARIABLE or FILE:VARIABLE. Repeatable."),
+    ] = None,
+    source: Annotated[
+        Text, flag("--source", "COLUMN", "What names each value's sensor; or none, to pool them.")
+    ] = None,
+    reference: Annotated[
+        Text, flag("--reference", "SOURCE", "The source whose level the map has.")
     ] = None,
     error: Annotated[
         Text, flag("--error", "NAME", "The variable of standard errors, used as weights.")
@@ -156,6 +162,8 @@ def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
         arguments["random_state"] = arguments.pop("seed")
     if "outliers" in arguments:
         arguments["outliers"] = arguments["outliers"].strip().casefold()
+    if arguments.get("source", "").casefold() in ("none", "false"):
+        arguments["source"] = False
     if "bounds" in arguments:
         arguments["bounds"] = _bounds(arguments["bounds"])
     return arguments

@@ -1,5 +1,6 @@
 """The steps of a run, for one scene or a series: survey, fit, score, refit, map and report."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -17,6 +18,7 @@ from msss.cli.config import Config, anchored
 from msss.data.counts import FILTERS
 from msss.data.times import spoken
 from msss.errors import InputError
+from msss.fit.sources.calibration import sources_in_words
 from msss.geo.extent import Extent
 from msss.geo.zones import Zones, get_zones
 from msss.io.by_date import DateWork
@@ -155,6 +157,10 @@ class Study:
             if not inputs.is_series:
                 traces[name] = [] if self.all_dates.is_series else fitted.fit.models[0].trace_
             decided[name] = decisions(fitted) | {"text": decisions_in_words(fitted)}
+            table, transform = fitted.sources, fitted.fit.settings.transform
+            rows = json.loads(table.reset_index().to_json(orient="records"))
+            lines = sources_in_words(table, transform)
+            decided[name]["sources"] = {"rows": rows, "lines": lines, **table.attrs}
             notes = fitted.fit.settings.design.notes
             del fitted  # frees the posterior before the next fit
 

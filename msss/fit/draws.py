@@ -9,7 +9,6 @@ import numpy as np
 from msss.fit.design import Columns
 from msss.fit.epoch import EpochFit
 from msss.fit.series.record import WholeRecord
-from msss.fit.spatial import SpatialFit
 from msss.kernels import student_t
 from msss.temporal.persistence import Asked
 
@@ -20,12 +19,14 @@ def generator_at(seed: int, day: float) -> np.random.Generator:
 
 
 def draw_alone(
-    fit: SpatialFit, at: Columns, count: int, rng: np.random.Generator, noisy: bool
+    epoch: EpochFit, at: Columns, count: int, rng: np.random.Generator, noisy: bool
 ) -> np.ndarray:
     """Return draws of an epoch with no background: of its field, or of new observations."""
+    fit = epoch.spatial
+    assert fit is not None
     if not noisy:
         return fit.draws(at, count, rng)
-    field, new = fit.draws(at, count, rng, latent=True), fit.predictive(at)
+    field, new = fit.draws(at, count, rng, latent=True), epoch.predictive(at)
     # The model adds the noise first, and only then bounds the sum.
     return new.scale.inverse(field + draw_noise(new.noise_variance, new.t_df, count, rng))
 
@@ -36,6 +37,8 @@ def draw_over_background(
     """Return latent draws of an epoch's field at some places, or if `noisy` of new observations."""
     assert fit.background is not None
     (mean, stated, noise), parts = fit.moments(at)
+    if fit.sources and noisy:  # the reference's noise is not that of the usual row
+        noise = fit.predictive(at).noise_variance
     rng = generator_at(seed, day)
     fast, variance = np.zeros((len(mean), count)), np.zeros(len(mean))
     # Each part has a seed of its own, so that its fields do not depend on the places asked for.

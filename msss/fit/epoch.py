@@ -10,6 +10,7 @@ from msss.fit.background import EpochBackground
 from msss.fit.design import Columns
 from msss.fit.sites import SharedPlaces
 from msss.fit.slopes import Slopes
+from msss.fit.sources.calibration import EpochSources
 from msss.fit.spatial import SpatialFit
 from msss.fit.window import WindowModel
 from msss.model.predictive import Predictive
@@ -57,6 +58,8 @@ class EpochFit:
         Their times, if they have times of their own.
     normals : SiteNormals or None
         Given if the series has sites that this epoch's window never saw.
+    sources : EpochSources or None
+        Where there are several. The `Fit` gives and stores them.
     """
 
     spatial: SpatialFit | None
@@ -67,6 +70,7 @@ class EpochFit:
     outlier_seconds: np.ndarray | None = None
     normals: SiteNormals | None = None
     _departures: SpatialFit | None = field(default=None, repr=False)
+    sources: EpochSources | None = None
 
     def off_site_fit(self) -> SpatialFit | None:
         """Return the fit for places without a record: of the whole epoch, with its gaps filled."""
@@ -75,6 +79,11 @@ class EpochFit:
 
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
         """Return the distribution of a new observation, of precision `weights`, at each place."""
+        if self.sources:
+            return self.sources.predictive(self._predictive, at, weights)
+        return self._predictive(at, weights)
+
+    def _predictive(self, at: Columns, weights: np.ndarray | None) -> Predictive:
         if self.background is None:
             assert self.spatial is not None
             return self.spatial.predictive(at, weights)

@@ -16,6 +16,7 @@ from msss.fit.epoch import EpochFit
 from msss.fit.series.climatology import Climatology
 from msss.fit.series.record import WholeRecord
 from msss.fit.settings import FitSettings
+from msss.fit.sources.calibration import SourceModel
 from msss.fit.window import WindowModel
 from msss.model.estimator import MSSS
 from msss.runtime.cache import Cache
@@ -41,6 +42,8 @@ class Fit:
         The epochs whose fits were found in the cache.
     climatology : Climatology or None
         That of a long series, if it was stored.
+    calibration : SourceModel or None
+        The sources, and what was estimated of them.
     """
 
     settings: FitSettings
@@ -50,6 +53,7 @@ class Fit:
     failures: dict[str, str] = field(default_factory=dict)
     reused: set[str] = field(default_factory=set)
     climatology: Climatology | None = None
+    calibration: SourceModel | None = None
     _latest: dict[str, EpochFit] = field(default_factory=dict)
     _windows: dict[str, tuple[WindowModel, list[str]]] = field(default_factory=dict)
 
@@ -66,6 +70,7 @@ class Fit:
         fit = cls(settings, times, cache, record["summaries"], record["failures"])
         if stored := record.get("climatology"):
             fit.climatology = Climatology.from_record(stored, settings)
+        fit.calibration = (stored := record.get("sources")) and SourceModel.from_record(stored)
         return fit
 
     @property
@@ -99,6 +104,12 @@ class Fit:
 
     def at(self, time: str) -> EpochFit | None:
         """Return the fit at a time, or None if nothing is known of it."""
+        fit, calibration = self._at(time), self.calibration
+        if fit and calibration and calibration.estimates and not fit.sources:
+            fit.sources = calibration.at(time, self.times.calendar)
+        return fit
+
+    def _at(self, time: str) -> EpochFit | None:
         if (fit := self._latest.get(time)) is None and self.knows(time):
             if self.borrows:
                 fit = self._over_record(time)
@@ -119,6 +130,19 @@ class Fit:
         They are of the field or, if `noisy`, of new observations. Epochs without a background are
         independent.
         """
+        drawn = self._draws(requests, count, rng, noisy)
+        if self.calibration and self.calibration.estimates:
+            known = [(time, at) for time, at in requests if self.knows(time)]
+            return self.calibration.with_errors(drawn, known, self.times, rng)
+        return drawn
+
+    def _draws(
+        self,
+        requests: Sequence[tuple[str, Columns]],
+        count: int,
+        rng: np.random.Generator,
+        noisy: bool,
+    ) -> Iterator[np.ndarray]:
         self.expect([time for time, _ in requests])
         seed = as_seed(rng) if self.settings.is_series else 0
         for time, at in requests:
@@ -128,7 +152,7 @@ class Fit:
                 yield fit.background.window.scale.inverse(drawn)
             elif fit and fit.spatial:
                 rng = generator_at(seed, day) if self.settings.is_series else rng
-                yield draw_alone(fit.spatial, at, count, rng, noisy)
+                yield draw_alone(fit, at, count, rng, noisy)
 
     @property
     def record_names(self) -> set[str]:
@@ -146,7 +170,8 @@ class Fit:
                 held = None if self.borrows else self._latest.get(time)
                 record = held.to_record() if held else self.record_at(time)
                 yield summary["key"], {key: record[key] for key in record if key != "summary"}
-        yield "fits", {"summaries": self.summaries, "failures": self.failures} | self._learnt()
+        fits = {"summaries": self.summaries, "failures": self.failures} | self._learnt()
+        yield "fits", fits | {"sources": self.calibration and self.calibration.to_record()}
 
     def counts(self, times: Iterable[str]) -> FilterCounts:
         """Return what was read of some fitted epochs."""

@@ -20,6 +20,7 @@ from msss.fit.field import Fit
 from msss.fit.log_scale import LoadedEpoch, log_floor
 from msss.fit.outliers import Outliers, find_outliers, inliers_at_sites
 from msss.fit.settings import BELOW_FLOOR, FitSettings
+from msss.fit.sources import stage
 from msss.fit.spatial import SpatialFit
 from msss.fit.tracks.field import TrackFit
 from msss.fit.tracks.fitting import are_tracks, fit_tracks
@@ -59,11 +60,26 @@ def fit_field(
         epochs = [LoadedEpoch.of(epochs[0])]
     floor = log_floor(epochs, settings, cache, times, _fit_as_set)
     if floor is not None:
-        fit = _fit_as_set(epochs, settings.in_logs(floor), cache, times, only)
+        fit = _fit_levelled(epochs, settings.in_logs(floor), cache, times, only)
         # An epoch outside the sample may show that the field is not positive after all.
         if not any(BELOW_FLOOR in why for why in fit.failures.values()):
             return fit
-    return _fit_as_set(epochs, settings, cache, times, only)
+    return _fit_levelled(epochs, settings, cache, times, only)
+
+
+def _fit_levelled(
+    epochs: Sequence[Epoch],
+    settings: FitSettings,
+    cache: Cache,
+    times: Times,
+    only: Collection[str] | None,
+) -> Fit:
+    calibration = stage.calibrate(epochs, settings, cache, times)
+    fit = _fit_as_set(stage.levelled(epochs, calibration), settings, cache, times, only)
+    fit.calibration, offsets = calibration, stage.satellite_effects(calibration, settings)
+    for summary in fit.summaries.values():
+        summary["model"]["covariates"] |= offsets
+    return fit
 
 
 def _fit_as_set(
@@ -130,8 +146,6 @@ def _run(
 
 
 def _fit_windows(fit: Fit, epochs: Sequence[Epoch], wanted: Collection[str]) -> None:
-    design = fit.settings.design
-    design.seen_by(design.satellites, is_alone=False)
     windows = plan_windows(fit.days([epoch.time for epoch in epochs]))
     read: _Read = {}
     for number, window in enumerate(windows, 1):
@@ -268,7 +282,7 @@ def _fit_alone(settings: FitSettings, epoch: Epoch) -> tuple[EpochFit, Record]:
     """Return the fit of an epoch with no background, and its summary. Dask chunks stay lazy."""
     obs = settings.admitted(epoch.description, epoch.read())
     obs.require(MIN_POINTS, epoch.description)
-    design = settings.design.seen_by(obs.counts.satellites, not settings.is_series)
+    design = settings.design.seen_by(obs.counts.satellites)
     model, start = settings.model_for(epoch.description, obs), perf_counter()
     spatial = SpatialFit.fit(model, obs, design)
     fit = EpochFit(spatial, None, *obs.listed(spatial.outliers_among(obs)))

@@ -1,6 +1,6 @@
 """How a field is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from msss.data.bounds import lower_limit, may_be_positive, natural_bounds
 from msss.data.observations import Observations
+from msss.data.sources import Source
 from msss.errors import InputError
 from msss.fit.design import Design
 from msss.model.estimator import MSSS
@@ -23,6 +24,7 @@ class FitSettings:
 
     A default model searches its tree only if the summaries are to report it. With a `log_floor`,
     the data chose to be fitted as log(value - floor), and the model's transform says so too.
+    The map is at the level of the `reference`, which names one of the epochs' `sources`.
     """
 
     model: MSSS
@@ -31,6 +33,8 @@ class FitSettings:
     is_series: bool
     reports_tree: bool = False
     log_floor: float | None = None
+    sources: Sequence[Source] = ()
+    reference: str | None = None
 
     @property
     def transform(self) -> str | None:

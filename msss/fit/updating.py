@@ -19,6 +19,7 @@ from msss.fit.field import Fit
 from msss.fit.fitting import fit_each_alone, fit_window, readable
 from msss.fit.series.record import WholeRecord
 from msss.fit.sites import place_keys
+from msss.fit.sources import stage
 from msss.fit.tracks.field import TrackFit
 from msss.fit.tracks.fitting import with_tracks
 from msss.runtime.cache import without_iterators
@@ -52,11 +53,13 @@ def with_epochs(
     lone_scene : callable
         Gives values that stand for a fitted epoch which was in no window.
     """
+    calibration = fit.calibration and stage.extended(fit.calibration, epochs, fit.settings)
+    epochs = stage.levelled(epochs, calibration)
     if isinstance(fit, TrackFit):
-        return with_tracks(fit, _read(fit, epochs), times)
+        return replace(with_tracks(fit, _read(fit, epochs), times), calibration=calibration)
     settings = replace(fit.settings, is_series=True)
     summaries = {time: dict(summary) for time, summary in fit.summaries.items()}
-    new = Fit(settings, times, fit.cache, summaries, dict(fit.failures))
+    new = Fit(settings, times, fit.cache, summaries, dict(fit.failures), calibration=calibration)
     for name, record in fit.records(without=fit.cache.names):
         if name in fit.record_names:  # a lone scene's fit is held outside the cache
             fit.cache.put(name, without_iterators(record))

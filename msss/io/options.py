@@ -50,6 +50,7 @@ class ReadOptions(Options):
     covariates: Iterable[Ancillary] = ()
     error: Ancillary | None = None
     mask: Ancillary | None = None
+    source: str | bool = True
     missing: Sequence[float | str] | float | str = ()
     where: Mapping[str, object] | Sequence[str] | str | None = None
     time_from_name: str | None = None
@@ -58,6 +59,8 @@ class ReadOptions(Options):
 
     def __post_init__(self) -> None:
         chunks = self.chunks
+        if not isinstance(self.source, str | bool | None):
+            raise InputError(f"source is {self.source!r}. Give a column's name, True or False.")
         if chunks is not None and not (isinstance(chunks, int | np.integer) and chunks > 0):
             raise InputError(f"chunks is {chunks!r}. Give the pixels a block, as in 1000000.")
         if self.window_minutes is not None:

@@ -49,6 +49,8 @@ def fill(
     region: object = None,
     mask: Ancillary | None = None,
     covariates: Iterable[Ancillary] = (),
+    source: str | bool = True,
+    reference: str | None = None,
     view_zenith: ViewAngle | None = None,
     transform: str | None = None,
     bounds: Limits | None = None,
@@ -90,6 +92,8 @@ def fill(
     draws : int, optional
         Add ``draws``: so many complete fields, joint over places and dates. Each keeps the observed
         values, and in the gaps holds what might have been observed, noise included.
+    source, reference
+        As in `msss.Mapper`.
     region, mask, covariates, view_zenith, transform, bounds, outliers, across_time
         As in `msss.Mapper`.
     random_state, model

@@ -55,6 +55,12 @@ class Mapper(Settings, BaseEstimator):
     mask : str or DataArray, optional
         The same for places where this is zero or missing. "observed" stands for the cells that
         hold a value on some date.
+    source : str or bool
+        Each source has its own offset, noise and footprint. They are told apart by platform,
+        product, pixel size and quality grade, or by a column such as "sensor". Give the name of
+        any other column or attribute that tells them apart, or False to pool them at one level.
+    reference : str, optional
+        The source whose level the map has. The default is the first input's best grade.
     view_zenith : float or mapping, optional
         The angle to predict for, in degrees, or ``{"satellite": longitude}``. The default is the
         smallest among the satellites at each place.
@@ -81,6 +87,10 @@ class Mapper(Settings, BaseEstimator):
         That one or, for a date wider than a hemisphere, the band's and then each cap's.
     outliers_ : DataFrame
         The ``lon``, ``lat``, ``value`` and any ``time`` of each observation that was set aside.
+    sources_ : DataFrame
+        By source: the count ``n``, the mean ``offset`` from the reference with its ``offset_sd``,
+        ``noise_sd``, ``footprint_km``, and whether it was ``used``. Offsets and noise are in the
+        field's units or, under a transform, on that scale.
     failures_ : dict
         For each date or file that could not be fitted, the reason.
     description_ : dict
@@ -321,6 +331,11 @@ class Mapper(Settings, BaseEstimator):
     def transform_(self) -> str | None:
         """The transform in force, given or chosen."""
         return self.field_.fit.settings.transform
+
+    @property
+    def sources_(self) -> pd.DataFrame:
+        """Each source's count, offset, noise and footprint."""
+        return self.field_.sources
 
     @property
     def seed_(self) -> int:

@@ -21,7 +21,7 @@ from msss.runtime.seeds import as_seed
 Limits = tuple[float | None, float | None] | str
 ViewAngle = float | Mapping[str, float | None]
 #: The settings that also say what to read.
-READ_SETTINGS = ("covariates", "region", "mask")
+READ_SETTINGS = ("covariates", "region", "mask", "source")
 #: The settings that override the model's, with the model's names for them.
 MODEL_OVERRIDES = {"transform": "target_transform", "bounds": "bounds", "outliers": "outliers"}
 
@@ -35,6 +35,8 @@ class Settings(Options):
     covariates: Iterable[Ancillary] = ()
     region: object = None
     mask: Ancillary | None = None
+    source: str | bool = True
+    reference: str | None = None
     view_zenith: ViewAngle | None = None
     transform: str | None = None
     bounds: Limits | None = None
@@ -71,10 +73,12 @@ def fit_inputs(
     """
     names = [item.name for item in inputs.covariates]
     design = Design(names, inputs.satellites, zenith_rule(settings.view_zenith))
+    design.check()
     model = _estimator(settings, seed_of(settings))
     resolved = FitSettings(
         model, design, bool(settings.across_time), inputs.is_series, reports_tree
     )
+    resolved = replace(resolved, sources=inputs.sources, reference=settings.reference)
     return FittedField.of(inputs, resolved, domain, cache or Cache(), only)
 
 

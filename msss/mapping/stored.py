@@ -147,6 +147,7 @@ def _records(
         "model": settings.model and settings.model.plain_arguments(),
         "overrides": [name for name in MODEL_OVERRIDES if getattr(settings, name) is not None],
         "mask": _variable_named(settings.mask),
+        "sources": {"source": settings.source, "reference": settings.reference},
         "is_everywhere": is_everywhere(settings.region),
     }
     yield from fitted.fit.records(kept)
@@ -233,6 +234,7 @@ def _settings(fitted: FittedField, given: Record | None = None) -> Settings:
         model=given["model"] and MSSS.from_arguments(given["model"]),
         mask=given["mask"] or settings.mask,
         region="all" if given.get("is_everywhere") else settings.region,
+        **given.get("sources", {}),
         **{name: getattr(model, MODEL_OVERRIDES[name]) for name in given["overrides"]},
     )
 
@@ -249,7 +251,9 @@ def _from_version_1(model: MSSS) -> tuple[Settings, FittedField]:
     """Return the mapper of a run's version-1 model, which kept its design among its notes."""
     saved = model.metadata_.pop("design")
     covariates = [Covariate(**item) for item in saved["covariates"]]
-    design = Design([item.name for item in covariates], saved["satellites"], saved["view_zenith"])
+    design = Design(
+        [item.name for item in covariates], saved["satellites"], saved["view_zenith"], True
+    )
     description = dict(saved["attrs"])
     time, calendar = description.pop("time", ""), "standard"
     try:

@@ -46,10 +46,25 @@ def open_new(
     if not old.fit.times.is_dated:
         raise InputError("The model's data had no dates, so no later scene can be placed in time.")
     options: dict[str, Any] = old.reading | given
+    settings.source = options.pop("source", settings.source)
     variable = options.pop("variable", None) or old.description.get("variable")
-    inputs = open_data(
-        data, ReadOptions.of(variable, options), settings, period=old.fit.times.period
-    )
+    known = old.fit.calibration.sources if old.fit.calibration else ()
+    # Each source may have its own name for the field.
+    others = {source.variable for source in known if "variable" not in given} - {variable}
+    for name in [*sorted(others), variable]:
+        try:
+            inputs = open_data(
+                data, ReadOptions.of(name, options), settings, period=old.fit.times.period
+            )
+        except InputError:
+            if name == variable:
+                raise
+        else:
+            if name == variable or not inputs.failures:
+                break
+    if old.fit.calibration:
+        old.fit.calibration.refuse_new(inputs.sources)
+        inputs = inputs.as_field(old.description, known)
     _refuse_another_field(inputs, old)
     minutes = inputs.options.window_minutes
     for date in inputs.dates:
@@ -149,10 +164,11 @@ def _is_known(date: Date, old: FittedField) -> bool:
     if date.time not in old.fit.summaries:
         return False
     new, fitted = date.read().counts, old.fit.counts([date.time])
+    count = fitted.count + fitted.removed["source"]
     # A file of an early release has no total.
     is_same = math.isnan(fitted.total) or math.isclose(new.total, fitted.total, rel_tol=1e-10)
     return not new.count or (
-        is_same and (new.count, new.low, new.high) == (fitted.count, fitted.low, fitted.high)
+        is_same and (new.count, new.low, new.high) == (count, fitted.low, fitted.high)
     )
 
 

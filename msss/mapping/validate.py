@@ -48,6 +48,8 @@ def validate(
     region: object = None,
     mask: Ancillary | None = None,
     covariates: Iterable[Ancillary] = (),
+    source: str | bool = True,
+    reference: str | None = None,
     view_zenith: ViewAngle | None = None,
     transform: str | None = None,
     bounds: Limits | None = None,
@@ -82,6 +84,8 @@ def validate(
         Where `msss.fill` would fill. They bear only on the shares of filled cells.
     interval : float
         The level of the interval that is scored.
+    source, reference
+        As in `msss.Mapper`.
     region, mask, covariates, view_zenith, transform, bounds, outliers, across_time
         As in `msss.Mapper`.
     random_state, model

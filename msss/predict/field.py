@@ -5,16 +5,20 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import median
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from msss.data.counts import FilterCounts
+from msss.data.sources import Source
 from msss.data.times import Times, spoken
 from msss.errors import InputError, listing, unknown_name
 from msss.fit.field import Fit
 from msss.fit.fitting import fit_field
 from msss.fit.settings import FitSettings
+from msss.fit.sources.calibration import SourceModel
 from msss.geo import get_region
 from msss.geo.extent import Extent
 from msss.geo.regions import is_everywhere
@@ -87,6 +91,15 @@ class FittedField:
     def seed(self) -> int:
         """The seed of the fit."""
         return as_seed(self.fit.settings.model.random_state)
+
+    @property
+    def sources(self) -> pd.DataFrame:
+        """Each source's count, offset, noise and footprint."""
+        noises = [summary["model"]["noise_sd"] for summary in self.fit.summaries.values()]
+        calibration = self.fit.calibration or SourceModel([Source("all")])
+        return calibration.table(
+            self.counts.count, median(filter(None, noises)) if any(noises) else 0
+        )
 
     @cached_property
     def observed_masks(self) -> dict[str, ObservedMask]:

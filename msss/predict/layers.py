@@ -71,13 +71,16 @@ class LayerMaker:
 
     @cached_property
     def _observed(self) -> Observations | None:
-        return self.date.read() if self.date and not self.date.error else None
+        return self._levelled(self.date.read()) if self.date and not self.date.error else None
+
+    def _levelled(self, obs: Observations) -> Observations:
+        return self.fit.sources.levelled(obs) if self.fit and self.fit.sources else obs
 
     def _seen_on(self, tile: Tile) -> ValidPixels | None:
         if not (self.date and self._observed and "filled" in self.names):
             return None
         if self._observed.is_lazy and self.scene is not None:  # too large to hold whole
-            return self.date.scenes[self.scene].read(tile).valid_pixels()
+            return self._levelled(self.date.scenes[self.scene].read(tile)).valid_pixels()
         return self._seen
 
     def _record(self, tile: Tile, obs: Observations | None, seen: ValidPixels | None) -> Record:

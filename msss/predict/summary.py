@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from msss.data.times import spoken
+from msss.fit.sources.calibration import sources_in_words
 from msss.io.observations import count_attributes
 from msss.predict import metadata
 from msss.predict.field import FittedField
@@ -67,6 +68,7 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
         f"Fitted {read.count:,} values{dates} (removed: {read.removed_in_words()}; "
         f"quality: {fitted.description['quality']}; seed {fitted.seed}).",
         *read.codes_in_words(),
+        *sources_in_words(fitted.sources, fitted.fit.settings.transform),
         *_decisions_for_fill(fitted),
         f"Filled {places['filled']:,} places, up to {reach}{level}"
         + (f", and kept {places['observed']:,} observed values." if places["observed"] else "."),
@@ -82,7 +84,7 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
             f"{places['wild']:,} filled values lie well outside {observed}. To extrapolate less, "
             "give --max-distance-km or a smaller --region."
         )
-    for name in fitted.fit.settings.design.names:
+    for name in dict.fromkeys(key for model in _described(fitted) for key in model["covariates"]):
         effects = [*filter(None, (model["covariates"].get(name) for model in _described(fitted)))]
         if len(effects) == 1:
             mean, lower, upper = (effects[0][key] for key in ("mean", "lower", "upper"))

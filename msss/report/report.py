@@ -69,6 +69,7 @@ def text_report(summary: dict[str, Any]) -> str:
     lines = [shortened(summary["title"], 200)]
     texts = {shortened(name, 40): choices["text"] for name, choices in summary["decided"].items()}
     decided = [f"{name}: {text}" for name, text in texts.items() if text]
+    decided += next(iter(summary["decided"].values()))["sources"]["lines"]
     if "scenes" in summary:
         lines.append(
             f"{len(summary['scenes']):,} scenes mapped ({summary['reused']:,} of them by an "

@@ -37,7 +37,7 @@ class TrackEpochFit(EpochFit):
     seconds: float
     their_times: bool
 
-    def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:
+    def _predictive(self, at: Columns, weights: np.ndarray | None) -> Predictive:
         """Return the distribution of a new observation, of precision `weights`, at each place."""
         encoding, process = self.encoding, self.kriging.process
         mean, variance, local = self.kriging.predict(*self._places(at))
@@ -70,7 +70,14 @@ class TrackFit(Fit):
         """Return a fit that was read from its records as a `TrackFit`, if it was one."""
         if "is_tracks" not in next(iter(fit.summaries.values())):
             return fit
-        return cls(fit.settings, fit.times, fit.cache, fit.summaries, fit.failures)
+        return cls(
+            fit.settings,
+            fit.times,
+            fit.cache,
+            fit.summaries,
+            fit.failures,
+            calibration=fit.calibration,
+        )
 
     @cached_property
     def model(self) -> TrackModel:
@@ -82,7 +89,7 @@ class TrackFit(Fit):
         """Return whether a time is of the epochs' kind, a date or a number, and has not failed."""
         return bool(time) and time not in self.failures and is_date(time) == self.times.is_dated
 
-    def at(self, time: str) -> TrackEpochFit | None:
+    def _at(self, time: str) -> TrackEpochFit | None:
         """Return the fit at a time, or None if nothing is known of it."""
         if not self.knows(time):
             return None
@@ -102,7 +109,7 @@ class TrackFit(Fit):
             their_times=bool(self.times.period),
         )
 
-    def draws(
+    def _draws(
         self,
         requests: Sequence[tuple[str, Columns]],
         count: int,
@@ -112,7 +119,7 @@ class TrackFit(Fit):
         """Yield joint draws at the places of each (time, places), as `Fit.draws` does."""
         seed = as_seed(rng)
         for time, at in requests:
-            if fit := self.at(time):
+            if isinstance(fit := self.at(time), TrackEpochFit):
                 drawn = fit.latent_draws(at, count, seed)
                 if noisy:
                     new = fit.predictive(at)
