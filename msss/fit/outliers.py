@@ -1,7 +1,8 @@
 """The outliers of a window of epochs, found before they can reach any background.
 
 The scene's screen is run on what other epochs do not explain. A candidate that it finds is kept if
-its place stands out in the same way at other epochs, as a lake or a city does.
+its place stands out in the same way at other epochs, as a lake or a city does, or if the
+clear epoch next to it confirms it, as with new snow.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -153,14 +154,37 @@ class _Screens:
         return found.without(np.abs(found.deviation) <= np.abs(unexpected - found.deviation))
 
     def _is_supported(self, found: Outliers, epoch: int) -> np.ndarray:
-        """Return which candidates' places stand out likewise at the other epochs."""
+        """Return which candidates' places stand out likewise at the other epochs, or the next."""
         around = self.values.take(found.near.T, axis=1).swapaxes(0, 1)
         shown = (self.values.take(found.sites, axis=1) - medians(around)) / found.deviation
         shown[epoch] = np.nan
         seen = np.isfinite(shown).sum(0).clip(1)
-        return np.any(
+        lasts = np.any(
             [(shown > size).sum(0) >= share * seen for size, share in _TEMPORAL_SUPPORT], 0
         )
+        lasts[~lasts] = self._is_change(found.without(lasts), shown[:, ~lasts], epoch)
+        return lasts
+
+    def _is_change(self, found: Outliers, shown: np.ndarray, epoch: int) -> np.ndarray:
+        """Return which candidates the clear epochs next to this one confirm, and any like them."""
+        values = self.values.take(found.sites, axis=1)
+        moved = (values - values[epoch]) / found.deviation
+        # Without neighbours to compare with, the value itself must stay.
+        is_alone = np.isnan(shown) | (found.near[:, 0] == found.sites)
+        agrees = np.abs(np.where(is_alone, moved, shown - 1)) < 1 - _TEMPORAL_SUPPORT[0][0]
+        agrees &= self._places.covers_area | (moved != 0)  # a station that repeats itself is stuck
+        differs, again = np.isfinite(values) & ~agrees, np.zeros(len(found.rows), int)
+        for side in (np.arange(epoch + 1, len(values)), np.arange(epoch)[::-1]):
+            again += (agrees[side] & (differs[side].cumsum(0) == 0)).sum(0)
+        # Where specks are common, some fall on one place twice by chance. But if many candidates are
+        # confirmed, this is a date of new snow, and what the next date's clouds cover is snow too.
+        is_change = (again > 1) & ~(differs & (shown > _TEMPORAL_SUPPORT[1][0])).any(0)
+        for same_way in (found.deviation > 0, found.deviation < 0):
+            like = found.deviation[same_way & (again > 0)]
+            if len(like) and 3 * len(like) >= same_way.sum():
+                is_like = (found.deviation >= like.min()) & (found.deviation <= like.max())
+                is_change |= is_like & ((again > 0) | (len(like) >= FEWEST_POINTS))
+        return is_change
 
 
 def _local_anomalies(position: np.ndarray, values: np.ndarray) -> np.ndarray:
