@@ -22,7 +22,6 @@ CASES = [
     *("melt, overcast", "snow line", "burn", "faint burn", "flood", "hilltops", "harvest"),
     *("last date", "none"),
 ]
-DAYS = np.arange(40)[:, None, None]
 
 
 def cube(case: str, seed: int, side: int) -> tuple[xr.DataArray, np.ndarray]:
@@ -33,24 +32,24 @@ def cube(case: str, seed: int, side: int) -> tuple[xr.DataArray, np.ndarray]:
         field = gaussian_filter(rng.standard_normal((side, side)), width)
         return (field - field.mean()) / field.std()
 
-    y, x = np.indices((side, side)) / side
+    (y, x), days = np.indices((side, side)) / side, np.arange(40)[:, None, None]
     day, noise = 14 + seed % 5, rng.standard_normal((2, 40, side, side))
     snow, patch = (smooth(8) > -0.8) * (0.45 + 0.05 * smooth(2)), np.hypot(x - 0.4, y - 0.5) < 0.15
     parcels = rng.integers(10, 26, (side, side))[
         (y * side // 5).astype(int), (x * side // 5).astype(int)
     ]
     change = {
-        "snow": snow * (DAYS >= day),
-        "noisy snow": (snow + 0.03 * noise[1] * (snow > 0)) * (DAYS >= day),
-        "snow that fades": snow * (DAYS >= day) * np.exp(-(DAYS - day) / 15),
-        "melt": snow * ((18 - DAYS) / 4).clip(0, 1),
-        "snow line": 0.45 * (DAYS < 13 + 9 * y + 0.5 * smooth(4)),
-        "burn": -0.09 * patch * (DAYS >= day),
-        "faint burn": -0.1 * np.exp(-((np.hypot(x - 0.4, y - 0.5) / 0.2) ** 2)) * (DAYS >= day),
-        "flood": -0.1 * (np.abs(x - y) < 0.2) * (DAYS >= day) * (DAYS < day + 3),
-        "hilltops": 0.45 * (smooth(1.2) > 1.5) * (DAYS >= day) * (DAYS < day + 2),
-        "harvest": 0.12 * (DAYS >= parcels),
-        "last date": snow * (DAYS >= 21),
+        "snow": snow * (days >= day),
+        "noisy snow": (snow + 0.03 * noise[1] * (snow > 0)) * (days >= day),
+        "snow that fades": snow * (days >= day) * np.exp(-(days - day) / 15),
+        "melt": snow * ((18 - days) / 4).clip(0, 1),
+        "snow line": 0.45 * (days < 13 + 9 * y + 0.5 * smooth(4)),
+        "burn": -0.09 * patch * (days >= day),
+        "faint burn": -0.1 * np.exp(-((np.hypot(x - 0.4, y - 0.5) / 0.2) ** 2)) * (days >= day),
+        "flood": -0.1 * (np.abs(x - y) < 0.2) * (days >= day) * (days < day + 3),
+        "hilltops": 0.45 * (smooth(1.2) > 1.5) * (days >= day) * (days < day + 2),
+        "harvest": 0.12 * (days >= parcels),
+        "last date": snow * (days >= 21),
         "none": 0,
     }[case.split(",")[0]]
     truth = 0.2 + 0.02 * smooth(3) + change + 0.005 * noise[0]
@@ -66,7 +65,7 @@ def scores(case: str, seed: int, side: int) -> list[float]:
     truth, cloud = cube(case, seed, side)
     started = time.process_time()
     out = msss.fill(truth.where(~cloud), random_state=0)
-    seconds, days = time.process_time() - started, DAYS[: len(truth)]
+    seconds, days = time.process_time() - started, np.arange(len(truth))[:, None, None]
     hidden, quiet = cloud & (days >= 14) & (days <= 21), cloud & (days < 10)
     y, mean, lower, upper = (
         one.values[hidden] for one in (truth, out["mean"], out.lower, out.upper)

@@ -176,7 +176,7 @@ class _Screens:
         differs, again = np.isfinite(values) & ~agrees, np.zeros(len(found.rows), int)
         for side in (np.arange(epoch + 1, len(values)), np.arange(epoch)[::-1]):
             again += (agrees[side] & (differs[side].cumsum(0) == 0)).sum(0)
-        # Where specks are common, some fall on one place twice by chance. But if many candidates are
+        # Where specks are common, some fall on one place again by chance. If many candidates are
         # confirmed, this is a date of new snow, and what the next date's clouds cover is snow too.
         is_change = (again > 1) & ~(differs & (shown > _TEMPORAL_SUPPORT[1][0])).any(0)
         for same_way in (found.deviation > 0, found.deviation < 0):

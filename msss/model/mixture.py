@@ -109,7 +109,7 @@ class MixturePredictive(Predictive):
 
     @cached_property
     def _shapes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For the kernels: each component's weight, centre and sd, where each row's start, and the cdf."""
+        """Each component's weight, centre and sd, where each row's begin, and their table."""
         (slots, numbers), parts = self._held, self._components
         shapes = np.column_stack([self.weights[numbers, slots], parts._centre, parts._latent_sd])
         return shapes, slots.searchsorted(np.arange(len(self.rows) + 1)), _cdf_table(self.t_df)

@@ -87,7 +87,7 @@ def _common_level(values: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _growth(values: np.ndarray, level: np.ndarray, days: np.ndarray) -> np.ndarray:
-    """Return how many times larger than usual a step is between each two dates: a power of the lag."""
+    """Return how many usual steps lie between each two dates, as a power of their lag."""
     sample = values[:, :: values.shape[1] // (_SAMPLED // 4) + 1] - level[:, None]
     is_seen = np.isfinite(sample).any(1)
     sample, known = sample[is_seen], days[is_seen]
@@ -108,7 +108,7 @@ def _growth(values: np.ndarray, level: np.ndarray, days: np.ndarray) -> np.ndarr
 def _steps(
     values: np.ndarray, level: np.ndarray, usual: np.ndarray, steps: np.ndarray, starts: np.ndarray
 ) -> None:
-    """Note each step that is half a change or more, in usual steps, and the date that it is from."""
+    """Note each step of half a change or more, in usual steps, and the date that it is from."""
     for site in range(values.shape[1]):
         start = -1
         for date in range(len(values)):
@@ -164,7 +164,7 @@ def _measure(
     end: np.ndarray,
     size: np.ndarray,
 ) -> None:
-    """Set the `size` of each change: the mean of a few values after it, less that of a few before."""
+    """Set each change's `size`: the mean of a few values after it, less that of a few before."""
     for i in range(len(site)):
         first = end[i - 1] if i and site[i - 1] == site[i] else 0
         last = start[i + 1] if i + 1 < len(site) and site[i + 1] == site[i] else len(values) - 1

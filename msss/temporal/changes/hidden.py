@@ -8,12 +8,14 @@ from scipy.spatial import KDTree
 
 from msss.runtime.cache import scratch
 from msss.temporal.changes.detection import find_change_points
-from msss.temporal.changes.timing import Neighbours, progress_of, unseen_changes
+from msss.temporal.changes.timing import Surroundings, progress_of, unseen_changes
+from msss.temporal.persistence import lasting_field
 from msss.temporal.pyramid import Sites
-from msss.temporal.scales import unit_fields
 
 # A smaller chance of a change that the site's own record missed is taken for none.
 _NEGLIGIBLE = 0.005
+# Names of random fields, which no other part of a draw uses.
+_WHEN, _WHERE = 1000, 1001
 
 
 class HiddenChange(NamedTuple):
@@ -46,6 +48,11 @@ class HiddenChange(NamedTuple):
         rows = np.flatnonzero(self.site[slots] == site)
         return rows, HiddenChange(*(part[slots[rows]] for part in self))
 
+    def shrunk(self, share: float) -> "HiddenChange":
+        """Return the same doubt about changes of which only a share is left."""
+        names = "size", "missed_size", "missed_sd", "level_sd"
+        return self._replace(**{name: share * getattr(self, name) for name in names})
+
     def components(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the weights, means and sds of the offset's error, as (4, sites).
 
@@ -69,8 +76,8 @@ class HiddenChange(NamedTuple):
         weights, means, sds = (part[..., None] for part in self.components())
         levels = np.arange(max(places.shape).bit_length() + 2)
         # Snow falls on a whole region in one day, but where it lies differs from place to place.
-        when = special.ndtr(unit_fields(places, 4.0**levels, count, seed))
-        where = special.ndtr(unit_fields(places, np.ones(len(levels) - 2), count, seed + 1))
+        when = special.ndtr(lasting_field(places, 4.0**levels, count, [seed, _WHEN]))
+        where = special.ndtr(lasting_field(places, np.ones(len(levels) - 2), count, [seed, _WHERE]))
         errors, start = np.zeros(when.shape), np.zeros((len(when), 1))
         states = weights[:3] / np.maximum(weights[:3].sum(0), 1e-300)
         way = np.where(self.size < 0, 1, -1)[:, None]
@@ -121,7 +128,7 @@ def find_changes(values: np.ndarray, days: np.ndarray, sites: Sites) -> Changes:
     near = np.union1d(near, changed)
     points, neighbours = (
         points._replace(site=near.searchsorted(points.site)),
-        Neighbours(sites[near]),
+        Surroundings(sites[near]),
     )
     progress, seen = progress_of(points, days, neighbours), np.isfinite(values)[:, near]
     missed = unseen_changes(points, progress, seen, neighbours)

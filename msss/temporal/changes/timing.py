@@ -15,7 +15,7 @@ FADING = 0.35
 UNSEEN = 0.01
 
 
-class Neighbours:
+class Surroundings:
     """Sums over the sites around each, with weights that fall as a power of the distance."""
 
     def __init__(self, sites: Sites) -> None:
@@ -51,7 +51,7 @@ class Progress(NamedTuple):
         return iter(np.split(order, self.date[order].searchsorted(np.arange(1, dates))))
 
 
-def progress_of(points: ChangePoints, days: np.ndarray, neighbours: Neighbours) -> Progress:
+def progress_of(points: ChangePoints, days: np.ndarray, neighbours: Surroundings) -> Progress:
     """Return how far each change has come on the dates that hide it.
 
     A like change nearby votes that it has happened from the date which first saw the new state, and
@@ -61,7 +61,7 @@ def progress_of(points: ChangePoints, days: np.ndarray, neighbours: Neighbours) 
     change, firsts = np.repeat(np.arange(len(lengths)), lengths), np.cumsum(lengths) - lengths
     date = points.start[change] + 1 + np.arange(len(change)) - firsts[change]
     progress = Progress(change, date, *np.zeros((2, len(change))))
-    ended, starting, midway, spanning = votes = _votes(points, progress, len(days), neighbours)
+    ended, starting, midway, _ = votes = _votes(points, progress, len(days), neighbours)
     votes[:3, date == points.end[change]] = 0
 
     def so_far(values: np.ndarray) -> np.ndarray:
@@ -80,7 +80,7 @@ def progress_of(points: ChangePoints, days: np.ndarray, neighbours: Neighbours) 
 
 
 def _votes(
-    points: ChangePoints, progress: Progress, dates: int, neighbours: Neighbours
+    points: ChangePoints, progress: Progress, dates: int, neighbours: Surroundings
 ) -> np.ndarray:
     """Return the like changes around each row that ended, are starting, or both, on its date.
 
@@ -111,7 +111,7 @@ def _votes(
 
 
 def unseen_changes(
-    points: ChangePoints, progress: Progress, seen: np.ndarray, neighbours: Neighbours
+    points: ChangePoints, progress: Progress, seen: np.ndarray, neighbours: Surroundings
 ) -> np.ndarray:
     """Return the expected size of a change that a site's own record missed, as (dates, sites).
 

@@ -1,14 +1,12 @@
 """The doubt that a hidden abrupt change adds to an epoch's predictions and draws, at any places."""
 
-import copy
-
 import numpy as np
 
 from msss.fit.background import EpochBackground
 from msss.fit.design import Columns
 from msss.model.mixture import MixturePredictive
 from msss.model.predictive import Predictive
-from msss.runtime.seeds import as_seed
+from msss.temporal import Sites
 from msss.temporal.changes import HiddenChange
 
 
@@ -20,19 +18,13 @@ def with_hidden_change(plain: Predictive, background: EpochBackground, at: Colum
     return MixturePredictive.of(plain, rows, *change.components())
 
 
-def seed_for_changes(rng: np.random.Generator) -> int:
-    """Return the seed that all times of some draws share. The generator's own stream is left."""
-    return as_seed(copy.deepcopy(rng))
-
-
 def add_hidden_change(
-    draws: np.ndarray, background: EpochBackground, at: Columns, seed: int
+    draws: np.ndarray, background: EpochBackground, at: Columns, places: Sites, seed: int
 ) -> None:
     """Put each of some latent draws, in place, before or after any change that a gap hides."""
     if background.change is not None:
         rows, change = _in_doubt(background, background.change, at)
-        places = background.window.places.sites[change.site]
-        draws[rows] += change.errors(places, draws.shape[1], seed)
+        draws[rows] += change.errors(places[rows], draws.shape[1], seed)
 
 
 def _in_doubt(
