@@ -14,6 +14,7 @@ from msss.model.predictive import Predictive
 from msss.runtime.cache import scratch
 from msss.runtime.records import Record
 from msss.temporal import Background, window_background
+from msss.temporal.changes import Changes, HiddenChange, find_changes
 from msss.temporal.network import Network
 from msss.temporal.scales import residual_t_df
 from msss.temporal.tile import residual_scale
@@ -36,6 +37,10 @@ class EpochBackground:
         The degrees of freedom of the errors' Student's t; infinite if they are normal.
     noise : float
         The variance of a usual value's noise, if the fill's variance leaves that out.
+    change : HiddenChange or None
+        Where a gap may hide an abrupt change. `solved` has its expected part, but not its doubt.
+    changed : int
+        At how many sites this epoch was the first to see such a change.
     """
 
     window: WindowModel
@@ -44,6 +49,8 @@ class EpochBackground:
     weights: np.ndarray
     t_df: float
     noise: float = 0.0
+    change: HiddenChange | None = None
+    changed: int = 0
 
     @property
     def values(self) -> np.ndarray:
@@ -109,13 +116,16 @@ class EpochBackground:
         """Return all but the window as plain values."""
         arrays = self.solved._asdict() | {"observed": self.observed, "weights": self.weights}
         # Copies, or each epoch's record would keep its whole window's arrays alive.
-        return {name: np.array(array) for name, array in arrays.items()} | {"freedom": self.t_df}
+        record = {name: np.array(array) for name, array in arrays.items()} | {"freedom": self.t_df}
+        return record | {"change": self.change and self.change._asdict(), "changed": self.changed}
 
     @classmethod
     def from_record(cls, record: Record, window: WindowModel) -> "EpochBackground":
         """Return the background of `to_record`."""
         solved = Background(*(record[name] for name in Background._fields))
-        return cls(window, solved, record["observed"], record["weights"], record["freedom"])
+        change = HiddenChange(**record["change"]) if record.get("change") else None
+        given = record["observed"], record["weights"], record["freedom"]
+        return cls(window, solved, *given, change=change, changed=record.get("changed", 0))
 
     @cached_property
     def _scale(self) -> np.ndarray:
@@ -138,16 +148,16 @@ def solve_backgrounds(
     for row, pair in enumerate(epochs):
         observed[row], weights[row] = pair
     sites = window.places.sites
-    solved = window_background(observed, days, sites, window.background_weights(weights))
+    changes = find_changes(observed, days, sites)
+    solved = window_background(
+        changes.removed_from(observed), days, sites, window.background_weights(weights)
+    )
     recorded = np.isfinite(solved.mean[0])
     if not recorded.all():  # a site whose only epochs have failed since the window was first solved
         for name, part in solved._asdict().items():
             part[:, ~recorded] = np.nanvar(observed) if name.endswith("variance") else 0
-    t_df = residual_t_df(observed, solved)
-    rows = zip(observed, weights, *solved, strict=True)
-    return [
-        EpochBackground(window, Background(*row), seen, weight, t_df) for seen, weight, *row in rows
-    ]
+    changes.add_to(solved.mean, solved.fill)
+    return _by_epoch(window, solved, observed, weights, changes, residual_t_df(observed, solved))
 
 
 def network_backgrounds(
@@ -159,8 +169,23 @@ def network_backgrounds(
 ) -> list[EpochBackground]:
     """Like `solve_backgrounds`, for a few sites whose means are known to a `lasting` variance."""
     observed, weights = np.array([*epochs]).swapaxes(0, 1)
-    solved, noise, t_df = network.solve(days, observed, weights, lasting)
+    changes = find_changes(observed, days, window.places.sites)
+    solved, noise, t_df = network.solve(days, changes.removed_from(observed), weights, lasting)
+    changes.add_to(solved.mean, solved.fill)
+    return _by_epoch(window, solved, observed, weights, changes, t_df, noise)
+
+
+def _by_epoch(
+    window: WindowModel,
+    solved: Background,
+    observed: np.ndarray,
+    weights: np.ndarray,
+    changes: Changes,
+    t_df: float,
+    noise: float = 0.0,
+) -> list[EpochBackground]:
+    rows = zip(observed, weights, changes.hidden, changes.counts, *solved, strict=True)
     return [
-        EpochBackground(window, Background(*row), seen, weight, t_df, noise)
-        for seen, weight, *row in zip(observed, weights, *solved, strict=True)
+        EpochBackground(window, Background(*row), seen, weight, t_df, noise, change, count)
+        for seen, weight, change, count, *row in rows
     ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from msss.fit.design import Columns
 from msss.fit.epoch import EpochFit
+from msss.fit.series.changes import add_hidden_change
 from msss.fit.series.record import WholeRecord
 from msss.kernels import student_t
 from msss.temporal.persistence import Asked
@@ -64,6 +65,7 @@ def draw_over_background(
     if noisy:
         left = (stated + noise - lasting - passing).clip(0)
         errors += draw_noise(left, t_df, count, rng)
+    add_hidden_change(errors, fit.background, at, question.places, seed)
     return mean[:, None] + errors
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from msss.fit.anomalies import fit_latent, numbered, slopes_of
 from msss.fit.background import EpochBackground
 from msss.fit.design import Columns
+from msss.fit.series.changes import with_hidden_change
 from msss.fit.sites import SharedPlaces
 from msss.fit.slopes import Slopes
 from msss.fit.sources.calibration import EpochSources
@@ -91,7 +92,8 @@ class EpochFit:
         t_df = min([self.background.t_df, *(part.predictive.t_df for part in parts)])
         if weights is not None and window.weight:
             noise = noise * window.weight / (weights * window.scale.slope(mean) ** 2)
-        return Predictive(window.scale, mean, variance, noise, t_df)
+        plain = Predictive(window.scale, mean, variance, noise, t_df)
+        return with_hidden_change(plain, self.background, at)
 
     def moments(self, at: Columns) -> tuple[np.ndarray, list[Part]]:
         """Return the latent mean, field variance and noise variance over a background.
@@ -170,6 +172,7 @@ class EpochFit:
             figures
             | no_tree
             | {
+                "changed": self.background.changed,
                 "transform": window.scale.transform,
                 "bounds": [*window.scale.bounds],
                 "covariates": slopes.describe(window.design.names),

@@ -243,7 +243,7 @@ def fit_window(
 
     observed, means = zip(*((one.observed, one.solved.mean) for one in backgrounds), strict=True)
     missed = shares_missed(window.places.sites, observed, means)
-    shares_nothing = missed.min() > _NO_USE
+    shares_nothing = missed.min() > _NO_USE and not any(one.changed for one in backgrounds)
     # Where detail is new at each epoch, as in rain, one that is mostly seen gains less from the
     # others than from the exact censoring of a fit of its own.
     is_fleeting = any(window.scale.censored) and missed[0] > _NO_USE

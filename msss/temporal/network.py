@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from msss.kernels import student_t
+from msss.temporal.changes import find_changes
 from msss.temporal.covariance import JITTER, fit_mixture, toward_sample
 from msss.temporal.lags import LagSpectrum, usual_step
 from msss.temporal.pyramid import Sites
@@ -24,13 +25,15 @@ class Network(NamedTuple):
     """The sites' covariance, as the sum of some `parts`, each with its `spectra` in time.
 
     `noise` is the variance that is new at every site and date, and `inflation` is how much larger
-    errors are for the covariance being an estimate.
+    errors are for the covariance being an estimate. `shifts` is the variance of each site's level
+    from abrupt changes, which are no part of the covariance.
     """
 
     parts: list[np.ndarray]
     spectra: list[LagSpectrum]
     noise: float
     inflation: float
+    shifts: np.ndarray
 
     @classmethod
     def of(
@@ -38,6 +41,10 @@ class Network(NamedTuple):
     ) -> "Network":
         """Estimate it from (dates, sites) anomalies with NaN gaps, leaning on a spatial model."""
         seen, count = np.isfinite(anomalies), anomalies.shape[1]
+        shifts = np.zeros(count)
+        if (offsets := find_changes(anomalies, days, sites).offsets) is not None:
+            offsets = offsets - (offsets * seen).sum(0) / seen.sum(0).clip(1)
+            anomalies, shifts = anomalies - offsets, np.ptp(offsets, axis=0) ** 2
         unit = np.sqrt(np.mean(anomalies[seen] ** 2)) or 1e-9
         z, noise = np.nan_to_num(anomalies / unit), np.where(seen, JITTER, 1 / JITTER)
         cells = z, noise, np.full(len(z), 1 / np.sqrt(dates_a_sample))
@@ -59,7 +66,7 @@ class Network(NamedTuple):
         white = sum(part * lags.variances[0] for part, lags in zip(parts, spectra, strict=True))
         samples = cells[2].sum()
         inflation = 1 + 2 * count / (samples + count)
-        return cls(parts, spectra, max(np.linalg.eigvalsh(white)[0], 0), inflation)
+        return cls(parts, spectra, max(np.linalg.eigvalsh(white)[0], 0), inflation, shifts)
 
     def solve(
         self, days: np.ndarray, anomalies: np.ndarray, weights: np.ndarray, lasting: np.ndarray
@@ -71,7 +78,7 @@ class Network(NamedTuple):
         lags, shape = days[:, None] - days, anomalies.shape
         pairs = zip(self.spectra, self.parts, strict=True)
         field = sum(np.kron(spectrum.correlation(lags), part) for spectrum, part in pairs)
-        field += np.kron(np.ones_like(lags), np.diag(lasting))
+        field += np.kron(np.ones_like(lags), np.diag(lasting + self.shifts))
         seen, whole = np.flatnonzero(np.isfinite(anomalies)), np.diag(field).copy()
         np.fill_diagonal(field, whole - self.noise)
         noise = self.noise / weights.flat[seen].clip(JITTER) + JITTER * whole[seen]

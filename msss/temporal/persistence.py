@@ -125,6 +125,17 @@ class ErrorSpectrum:
         return some / np.maximum(every, some + 1)
 
 
+def lasting_field(places: Sites, variances: np.ndarray, count: int, name: list[int]) -> np.ndarray:
+    """Return (places, count) draws of unit variance, shared among the levels as `variances` are."""
+    field = np.zeros((len(places), count), np.float32)
+    for level, share in enumerate(variances / variances.sum()):
+        keys, up = _cells(places, level)
+        noise = _noise(keys, 0.0, count, np.random.default_rng([*name, level]))
+        sizes = np.sqrt(share / up.power(2).sum(1)).astype(np.float32)
+        _add_read(up.indptr, up.indices, up.data, sizes, noise, field)
+    return field
+
+
 def _cells(sites: Sites, level: int) -> tuple[np.ndarray, sparse.csr_array]:
     """Return the numbers of a level's cells around some sites, and the interpolation from them."""
     cells, weights = sites.corners((-(-sites.shape[0] >> level), -(-sites.shape[1] >> level)))

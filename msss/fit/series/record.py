@@ -20,6 +20,7 @@ from msss.fit.window import WindowModel
 from msss.runtime.cache import scratch
 from msss.runtime.records import Record
 from msss.temporal import Background, DateWindow, plan_windows
+from msss.temporal.changes import find_changes
 from msss.temporal.cycles import term_frequencies
 from msss.temporal.lags import usual_step
 from msss.temporal.network import FEW_SITES
@@ -205,6 +206,7 @@ class WholeRecord:
         """Return what the errors at the times of a group are made of."""
         if group not in self._spectra:
             window, days, anomalies, _, level = self.nearby(group)
+            anomalies = find_changes(anomalies, days, window.places.sites).removed_from(anomalies)
             # One lattice for all windows, so that they draw the same fields.
             sites = self.climatology.window.places.on_lattice(*window.places.places)
             self._spectra = {group: ErrorSpectrum(sites, days, anomalies, level, self.step)}
@@ -235,7 +237,11 @@ class WholeRecord:
             whole + kept**2 * (part - whole) for part in (variance, fill_variance)
         )
         solved = Background(mean, variance, fill, fill_variance, excess)
-        return replace(found, solved=solved, observed=found.observed + (usual - level))
+        observed, change = (
+            found.observed + (usual - level),
+            found.change and found.change.shrunk(kept),
+        )
+        return replace(found, solved=solved, observed=observed, change=change)
 
     def _window_of(self, epoch: int) -> WindowModel:
         return self._series.window_at(self._labels[epoch])[0]
