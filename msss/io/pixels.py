@@ -158,6 +158,10 @@ class Locator:
         """Whether the pixels cover an area, and are not scattered points."""
         return len(self.grid.dims) == 2 or self.lattice is not None
 
+    def covers(self, tile: Tile) -> bool:
+        """Tell whether any pixel of a tile may be wanted. Only a mosaic has holes."""
+        return True
+
     def near(self, tile: Tile) -> np.ndarray:
         """Mark the pixels of a tile that lie in the window."""
         return _within(tile, self.window)

@@ -94,7 +94,7 @@ def _seen(
                 continue
             pixels = date.valid_pixels(obs, number)[0]
             if scene.locator is not locator:
-                is_valid = np.zeros(scene.size + 1, bool)  # the last stands for no pixel
+                is_valid = np.zeros(math.prod(scene.locator.grid.shape) + 1, bool)  # and for -1
                 is_valid[pixels] = True
                 pixels = np.flatnonzero(is_valid[under[scene.locator]])
             cells.append(pixels)

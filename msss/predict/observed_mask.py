@@ -136,7 +136,7 @@ class _Canvas:
 
 def _as_grid(locator: Locator) -> Locator:
     """Return a locator of the grid that takes its search tree with it when it goes."""
-    return Locator(locator.lattice or locator.grid)
+    return locator if locator.grid.has_axes else Locator(locator.lattice or locator.grid)
 
 
 def _some_lines(locator: Locator) -> tuple[np.ndarray, list[int]]:

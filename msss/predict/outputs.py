@@ -14,6 +14,7 @@ from msss.data.times import Times
 from msss.errors import InputError
 from msss.geo.projections import is_lonlat
 from msss.io.cf.mappings import find_mapping
+from msss.io.pixels import split, tile_size
 from msss.io.tables.catalog import TableCatalog
 from msss.io.tables.files import is_table, is_table_output, write_table
 from msss.io.tables.table import Table
@@ -25,6 +26,7 @@ from msss.predict.target import Block, Target
 
 #: A Dataset of more cells than this, counting each time, is backed by a temporary file.
 MAX_CELLS_IN_MEMORY = 50_000_000
+_MAX_HOLES_IN_MEMORY = 2_000_000
 # So many draws take the room of a cell's other variables.
 _DRAWS_A_CELL = 14
 
@@ -106,6 +108,9 @@ def open_output(
     elif out is not None and is_table(os.fspath(out)):
         require_table_name(out)
     is_large = target.size + target.size * draws // _DRAWS_A_CELL > MAX_CELLS_IN_MEMORY
+    # Ground that no tile covers takes no room in a file.
+    holes = sum(tile_size(tile) for tile in split(target.window) if not target.locator.covers(tile))
+    is_large |= holes * len(target.times) > _MAX_HOLES_IN_MEMORY
     is_lazy = isinstance(target.origin, xr.Dataset) and bool(target.origin.chunks)
     field = metadata.at_times(description, timeline.labels) | {"interval": options.interval}
     in_memory = [name for name in names if name != "draws" and out is None]

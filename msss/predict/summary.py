@@ -8,9 +8,12 @@ import numpy as np
 
 from msss.data.times import spoken
 from msss.fit.sources.calibration import sources_in_words
+from msss.io.mosaic import MosaicLocator
 from msss.io.observations import count_attributes
+from msss.io.pixels import crop
 from msss.predict import metadata
 from msss.predict.field import FittedField
+from msss.predict.target import Target
 from msss.predict.times import in_words
 from msss.predict.write import OpenResult
 
@@ -75,6 +78,7 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
         *(f"Left {places[key]:,} places {why}." for key, why in _LEFT_EMPTY.items() if places[key]),
         *notes,
     ]
+    lines += _grids_in_words(fitted, result.outputs[0].target)
     if fitted.domain.surface:
         lines.append(fitted.domain.surface.in_words())
     if places["wild"]:
@@ -93,6 +97,28 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
             low, mid, high = np.quantile([effect["mean"] for effect in effects], [0, 0.5, 1])
             lines.append(f"Effect of {name}: {mid:.3g} (by date: {low:.3g} to {high:.3g}).")
     return lines + fitted.fit.settings.design.notes
+
+
+def _grids_in_words(fitted: FittedField, target: Target) -> list[str]:
+    """Return lines on the tiles that were joined, and on grids that the result leaves out."""
+    locator, lines = target.locator, []
+    if not (fitted.inputs and target.is_input and len(locator.grid.dims) == 2):
+        return []
+    if isinstance(locator, MosaicLocator):
+        rows, columns = locator.grid.shape
+        lines.append(f"Joined {len(locator.boxes):,} tiles on a grid of {rows:,} by {columns:,}.")
+    scenes = (scene for date in fitted.inputs.dates for scene in date.scenes)
+    grids = {scene.locator.grid for scene in scenes if scene.locator.grid.has_axes}
+    middles = (
+        crop(grid, tuple(slice(n // 2, n // 2 + 1) for n in grid.shape))
+        for grid in grids - {locator.grid}
+    )
+    if beyond := sum(locator.find(*map(np.ravel, cell.lonlat()))[0] < 0 for cell in middles):
+        lines.append(
+            f"{beyond:,} other grids are not of the first input's lattice, and reach beyond the "
+            "result. To map them too, give a wider grid with --like."
+        )
+    return lines
 
 
 def _empty_times_in_words(fitted: FittedField, result: OpenResult) -> tuple[list[str], str]:

@@ -24,8 +24,9 @@ from msss.io.dates import Date
 from msss.io.field import Field, describe, open_places, open_steps
 from msss.io.formats import Origin
 from msss.io.formats.arrays import as_dataset
-from msss.io.grid import Grid
+from msss.io.grid import Grid, check_size
 from msss.io.inputs import Inputs
+from msss.io.mosaic import Mosaic, locate_tiles, spread_over
 from msss.io.opening.opener import OpenedInput
 from msss.io.pixels import Locator, Tile, crop, signature, split, whole
 from msss.io.remote.paths import expand_paths
@@ -114,6 +115,9 @@ class Target:
     def of_input(cls, opened: OpenedInput) -> "Target":
         """Return the pixels or rows of an input."""
         scene = opened.steps[0].scene
+        if isinstance(scene, Mosaic):
+            rows, columns = scene.locator.grid.shape
+            check_size(rows, columns, "Give fewer tiles, or a smaller grid as like.")
         return cls(scene.locator, scene.field, opened.origin, is_input=True)
 
     @classmethod
@@ -149,8 +153,19 @@ class Target:
         cls, origin: PlacesLike, region: Region | None, inputs: Inputs | None, **choices: Any
     ) -> "Target":
         """Return the places of a file, a table or an xarray object, chosen as by `open_places`."""
-        given = _as_origin(origin)
+        given, *others = _as_origins(origin)
         places = open_places(describe(given, choices.get("group")), **choices)
+        if others:
+            more = (open_places(describe(path, choices.get("group")), **choices) for path in others)
+            grids = {signature(one.grid): one.grid for one in (places, *more)}.values()
+            tiles = locate_tiles(Locator(grid, region) for grid in grids)
+            if len(places.grid.dims) == 1 or len(tiles) < len(grids) > 1:
+                raise InputError(
+                    f"{origin} matches {len(others) + 1} files, which are not tiles of one "
+                    "lattice. Name one."
+                )
+            for tile in tiles.values():
+                return cls(tile.union, spread_over(places, tile.union.grid), given)
         grid, fitted = places.grid, inputs and inputs.first.locator
         if fitted and fitted.region is region and fitted.grid.shape == grid.shape:
             is_same = len(grid.dims) == 2 and signature(fitted.grid) == signature(grid)
@@ -253,12 +268,17 @@ class Target:
         timeline = Times(distinct, timeline.calendar, bounds=timeline.bounds)
         return replace(self, times=times, timeline=timeline)
 
+    def tiles(self) -> list[Tile]:
+        """Return the tiles that may hold wanted cells. There is at least one."""
+        tiles = split(self.window if self.is_cropped else self.locator.window)
+        return [*filter(self.locator.covers, tiles)] or tiles[:1]
+
     def blocks(
         self, domain: Domain, tiles: Sequence[Tile] | None = None
     ) -> dict[OutputTime, list[Block]]:
         """Return the blocks of each time: every tile that may hold wanted cells, or the `tiles`."""
         cells_at = lru_cache(1)(partial(self.cells, domain))
-        tiles = tiles or split(self.window if self.is_cropped else self.locator.window)
+        tiles = tiles or self.tiles()
 
         def tiles_at(time: OutputTime) -> Sequence[Tile]:
             if time.rows is None:
@@ -351,14 +371,15 @@ class Target:
         return None
 
 
+def _as_origins(origin: PlacesLike) -> list[Origin]:
+    if isinstance(origin, str | os.PathLike):
+        return [*expand_paths(origin)]
+    return [_as_origin(origin)]
+
+
 def _as_origin(origin: PlacesLike) -> Origin:
     if isinstance(origin, xr.DataArray | xr.Dataset):
         return as_dataset(origin)
-    if isinstance(origin, str | os.PathLike):
-        path, *others = expand_paths(origin)
-        if others:
-            raise InputError(f"{origin} matches {len(others) + 1} files. Name one.")
-        return path
     if isinstance(origin, pd.DataFrame):
         return origin
     if isinstance(origin, Mapping):

@@ -136,7 +136,8 @@ def _tiles(locator: Locator, zones: Zones) -> list[Tile]:
     box = shapely.box(*shapely.total_bounds([*zones.areas.values()]))
     sides = zip(locator.window, Locator(locator.grid, Region("zones", box)).window, strict=True)
     window = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides)
-    return split(window) if all(side.start < side.stop for side in window) else []
+    tiles = split(window) if all(side.start < side.stop for side in window) else []
+    return [*filter(locator.covers, tiles)]
 
 
 def _summary(

@@ -221,7 +221,7 @@ class GeoTiffFile:
         self._shapes = {
             name: [blueprint.sizes[dim] for dim in fields[name].dims[:-2]] for name in fields
         }
-        self._finite_cells = 0
+        self._finite_cells: dict[tuple, int] = {}
         width, height = (np.ptp(axis) / (len(axis) - 1) for axis in (grid.x, grid.y))
         west, north = grid.x.min() - width / 2, grid.y.max() + height / 2
         self._raster = self._rasterio.open(
@@ -240,6 +240,8 @@ class GeoTiffFile:
             predictor=3,
             interleave="band",
             bigtiff="if_safer",
+            tiled=min(grid.shape) > CHUNK_SIDE,
+            sparse_ok=True,
         )
         for band, (name, time) in enumerate(bands, start=1):
             self._raster.set_band_description(band, f"{name} {time}".strip())
@@ -257,7 +259,7 @@ class GeoTiffFile:
                 block = np.flip(block, axis)
                 window[axis] = (len(ordered) - window[axis][1], len(ordered) - window[axis][0])
         block = block.astype(self._raster.dtypes[0])
-        self._finite_cells += np.isfinite(block).sum()
+        self._finite_cells[band, tuple(window)] = np.isfinite(block).sum()
         self._raster.write(block, band, window=tuple(window))
 
     def close(self) -> None:
@@ -268,14 +270,9 @@ class GeoTiffFile:
     def verify(self) -> None:
         """Read the file back, because GDAL only logs a write that fails as it closes."""
         with self._rasterio.open(self._path) as raster:
-            width = raster.width
-            found = sum(
-                np.isfinite(raster.read(band, window=((rows.start, rows.stop), (0, width)))).sum()
-                for band in raster.indexes
-                for rows in Grid(("y", "x"), raster.shape).row_blocks()
-            )
-        if found != self._finite_cells:
-            raise OSError("the file is incomplete")
+            for (band, window), count in self._finite_cells.items():
+                if np.isfinite(raster.read(band, window=window)).sum() != count:
+                    raise OSError("the file is incomplete")
 
 
 def _is_even(axis: np.ndarray) -> bool:
