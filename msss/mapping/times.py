@@ -46,7 +46,7 @@ def times_to_map(
     options.reach_seconds(timeline)  # refuses a number without its unit before the fit
     times = wanted_times(timeline, None if is_read else read_options.time, options.every)
     unknown = sorted({*(times or ())}.difference(timeline.labels))
-    if unknown and options.every is None and not (borrows(settings) and len(inputs.dates) > 1):
+    if unknown and options.every is None and not (borrows(settings) and inputs.is_series):
         raise InputError(
             f"The data have no time that matches {listing(unknown, 4)}, and no other dates to "
             f"borrow from. Give one of {listing(timeline.labels)}."
@@ -59,10 +59,10 @@ def at_times(
 ) -> tuple[list[Target], list[str]]:
     """Return some targets at the `times` or else their own, and notes on the rows of tables."""
     timeline, is_regular, notes = inputs.timeline, options.every is not None, []
-    if targets[0].is_own_rows and len(timeline.labels) > 1:
+    if targets[0].is_own_rows and (len(timeline.labels) > 1 or timeline.period):
         rows = StationRows(targets, inputs)
         notes = rows.in_words(is_complete=times is not None)
-        needs_rows = is_regular or not dates_to_fit(inputs, times)
+        needs_rows = is_regular or timeline.period or not dates_to_fit(inputs, times)
         if times and targets[0].is_table and (rows.come_back or not needs_rows):
             return rows.at(times, is_regular), notes
         if times and needs_rows:

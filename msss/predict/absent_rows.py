@@ -20,7 +20,7 @@ from msss.io.tables.cells import as_text
 from msss.io.tables.stations import come_back, fixed_columns
 from msss.io.variables import Variable
 from msss.predict.target import OutputTime, Target
-from msss.predict.times import regular_times, usual_step
+from msss.predict.times import epoch_holding, regular_times, usual_step
 
 MAX_ADDED_ROWS = 50_000_000
 # How a column may spell a part of a date.
@@ -57,10 +57,10 @@ class StationRows:
 
         Unless the times are regular, only a time that has no row at all gets new ones.
         """
-        wanted = Times(times, self._timeline.calendar)
+        wanted, by_row = Times(times, self._timeline.calendar), self._timeline.period > 0
         steps = pd.Index(wanted.seconds).get_indexer(self._seconds)
         stations, count = self.stations, self.stations.max() + 1
-        new = np.flatnonzero([is_regular or time not in self._dates for time in times])
+        new = np.flatnonzero([is_regular or by_row or time not in self._dates for time in times])
         if count * len(new) > MAX_ADDED_ROWS:
             raise InputError(
                 f"{count:,} stations at {len(new):,} times are over the limit of "
@@ -81,7 +81,8 @@ class StationRows:
         numbers, firsts = np.unique(stations, return_index=True)
         donors, targets = firsts[numbers >= 0][station], []
         for target, start, end in zip(self._targets, self._starts, self._starts[1:], strict=False):
-            if (kept := target.at(self._timeline, self._inputs, times)).times:
+            if ranks[start:end].max() >= 0:
+                kept = target.at(self._timeline, self._inputs, None if by_row else times)
                 targets.append(replace(kept, ranks=ranks[start:end]))
             if (rows := np.flatnonzero((donors >= start) & (donors < end))).size:
                 rows = rows[np.argsort(donors[rows], kind="stable")]
@@ -95,13 +96,15 @@ class StationRows:
 
     @cached_property
     def _seconds(self) -> np.ndarray:
-        """The time of each row's date."""
+        """The time of each row's date, or its own."""
         seconds, timeline = np.full(len(self.stations), np.nan), self._timeline
         starts = dict(zip((target.places for target in self._targets), self._starts, strict=False))
         for date, time in zip(self._inputs.dates, timeline.seconds, strict=True):
             for scene in (scene for scene in date.scenes if scene.field in starts):
                 rows = np.arange(scene.size) if scene.rows is None else scene.rows
-                seconds[starts[scene.field] + rows] = time
+                seconds[starts[scene.field] + rows] = (
+                    scene.seconds_by_row() if date.period else time
+                )
         return seconds
 
     def _added(
@@ -146,11 +149,12 @@ class StationRows:
         if isinstance(origin, pd.DataFrame):
             origin = _with_cells(origin.iloc[donors], changed)
         by_step = pd.Series(steps).groupby(steps).indices
+        by_time = {wanted.labels[step]: rows for step, rows in by_step.items()}
         times = [
-            OutputTime(wanted.labels[step], None, rows, self._dates.get(wanted.labels[step]))
-            for step, rows in by_step.items()
+            OutputTime(time, None, rows, self._dates.get(epoch_holding(self._timeline, time)))
+            for time, rows in by_time.items()
         ]
-        timeline = replace(wanted, labels=[at.time for at in times])
+        timeline = replace(wanted, labels=[*by_time])
         locator = Locator(grid, target.locator.region)
         return Target(locator, field, origin, times=times, timeline=timeline)
 

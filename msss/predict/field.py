@@ -19,6 +19,7 @@ from msss.fit.field import Fit
 from msss.fit.fitting import fit_field
 from msss.fit.settings import FitSettings
 from msss.fit.sources.calibration import SourceModel
+from msss.fit.tracks.field import TrackFit
 from msss.geo import get_region
 from msss.geo.extent import Extent
 from msss.geo.regions import is_everywhere
@@ -29,7 +30,7 @@ from msss.predict.observed_mask import ObservedMask, observed_masks
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
 from msss.predict.surface import Surface
 from msss.predict.target import Target
-from msss.predict.times import WantedTimes, wanted_times
+from msss.predict.times import DAY, WantedTimes, wanted_times
 from msss.runtime.atomic import refuse_overwrite
 from msss.runtime.cache import Cache
 from msss.runtime.seeds import as_seed
@@ -109,10 +110,13 @@ class FittedField:
         except InputError:  # the input has gone since the fit
             return {}
 
-    @property
+    @cached_property
     def seconds_with_data(self) -> np.ndarray:
-        """The times of the fitted dates that have any observation."""
+        """The rising times of the fitted dates, or of the rows of tracks, that have a value."""
         summaries = self.fit.summaries.items()
+        if isinstance(self.fit, TrackFit) and self.fit.times.period:
+            parts = (self.fit.record_rows(time).points[:, -1] for time, _ in summaries)
+            return np.unique(np.concatenate([*parts]) * DAY).round(3)
         times = [time for time, summary in summaries if summary["tally"]["count"]]
         return Times(times or [*self.fit.summaries], self.fit.times.calendar).seconds
 

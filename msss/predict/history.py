@@ -12,7 +12,7 @@ from msss.io.by_date import DateWork
 from msss.io.dates import Date
 from msss.io.pixels import Locator, Tile, crop, indices, pixel_numbers, signature, whole
 from msss.io.remote.recent import in_use
-from msss.predict.times import DAY, has_own_times
+from msss.predict.times import DAY
 from msss.runtime.compiled import kernel
 from msss.runtime.parallel import Task, compute
 from msss.runtime.records import Record
@@ -33,7 +33,7 @@ class History:
     def __init__(self, work: DateWork, locator: Locator) -> None:
         self._locator, under = locator, lru_cache(2)(partial(_pixels_under, locator))
         timeline, key = work.inputs.timeline, work.cache.is_persistent and signature(locator.grid)
-        by_row = has_own_times(timeline)
+        by_row = timeline.period > 0
         seconds = dict(zip(timeline.labels, timeline.seconds.tolist(), strict=True))
 
         def task_for(date: Date) -> Task:

@@ -1,6 +1,6 @@
 """The layers of one block: its predictions, its observed values and its distances from data."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -42,6 +42,8 @@ class LayerMaker:
     thresholds: Mapping[str, float]
     has_draws: bool
     replaces_outliers: bool
+    #: Marks the times, of rows that each have their own, that are near enough to data.
+    in_reach: Callable[[np.ndarray], np.ndarray] | None = None
 
     @classmethod
     def of(
@@ -103,6 +105,8 @@ class LayerMaker:
 
         if self.fit:
             leave("unknown", is_complete(at))
+            if self.in_reach and "time" in at:
+                leave("late", self.in_reach(at["time"]))
             if obs and obs.on_earth and self.date:
                 is_fitted = np.isfinite(observed[wanted]) & self.date.is_whole
                 km = np.where(is_fitted, 0.0, np.inf)

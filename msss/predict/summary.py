@@ -19,7 +19,11 @@ from msss.predict.write import OpenResult
 
 #: The main figures of each date's fit.
 Described = Sequence[Mapping[str, Any]]
-_LEFT_EMPTY = {"far": "too far from data", "unknown": "without a covariate value"}
+_LEFT_EMPTY = {
+    "far": "too far from data",
+    "late": "too far from a time with data",
+    "unknown": "without a covariate value",
+}
 
 
 def decisions(fitted: FittedField) -> dict[str, Any]:
@@ -62,7 +66,10 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
     first, last = spoken([times[0], times[-1]])
     share = f"{len(fitted.seconds_with_data):,} of {len(times):,}"
     dates = f" on {share} dates, {first} to {last}" * (len(times) > 1)
-    if fitted.fit.borrows and len(fitted.fit.summaries) + len(fitted.fit.failures) < len(times):
+    if fitted.fit.times.period:
+        first, last = spoken([times[0], (fitted.fit.times.ends or times)[-1]])
+        dates = f" at their own times, {first} to {last}"
+    elif fitted.fit.borrows and len(fitted.fit.summaries) + len(fitted.fit.failures) < len(times):
         dates += ", borrowing from the others"
     level = metadata.level_in_words(result.options.interval)
     notes, reach = _empty_times_in_words(fitted, result)
@@ -125,10 +132,11 @@ def _empty_times_in_words(fitted: FittedField, result: OpenResult) -> tuple[list
     """Return lines on the times without any observation, and how far from data the filling went."""
     fit, reach = fitted.fit, f"{result.farthest_km:,.1f} km from data"
     failed = fit.failures.keys() | result.failures.keys()
-    empty = {time: gap for time, gap in result.gaps.items() if gap > 0 and time not in failed}
+    limit = result.options.reach_seconds(fit.times)
+    least = min(fit.times.period, limit)  # a track is seldom seen at the very moment of a map
+    empty = {time: gap for time, gap in result.gaps.items() if gap > least and time not in failed}
     if not empty:
         return [], reach
-    limit = result.options.reach_seconds(fit.times)
     late = sum(gap > limit for gap in empty.values())
     mapped = [gap for time, gap in empty.items() if gap <= limit and fit.knows(time)]
     line = f"{len(empty):,} of {len(result.gaps):,} times have no observation."

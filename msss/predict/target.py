@@ -33,6 +33,7 @@ from msss.io.remote.paths import expand_paths
 from msss.io.timeline import rows_by_period, rows_by_time
 from msss.predict.domain import Cells, Domain
 from msss.predict.options import PlacesLike
+from msss.predict.times import epoch_holding
 
 # The default spacing follows the data's, within these numbers of cells along the longer side.
 _FEWEST_CELLS, _MOST_CELLS = 200, 1200
@@ -67,6 +68,15 @@ class Block:
     def cells(self) -> Cells:
         """The rule for which cells are wanted, which the blocks of a time share."""
         return self._cells_at(self.time)
+
+    @property
+    def seconds(self) -> float | np.ndarray:
+        """The time, or that of each row if they have their own."""
+        if self.time.seconds is None:
+            return Times([self.time.time], self.target.timeline.calendar).seconds[0]
+        return Cells(
+            self.target.locator, rows=self.time.rows, seconds=self.time.seconds
+        ).seconds_on(self.tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -329,9 +339,10 @@ class Target:
             ]
 
         def output_time(time: str, step: int | None, rows: np.ndarray | None = None) -> OutputTime:
-            scenes = dates[time].scenes if time in dates else []
+            date = dates.get(epoch_holding(timeline, time))
+            scenes = date.scenes if date else []
             here = (i for i, scene in enumerate(scenes) if scene.locator is self.locator)
-            return OutputTime(time, step, rows, dates.get(time), next(here, None))
+            return OutputTime(time, step, rows, date, next(here, None))
 
         is_free = wanted is None and len(timeline.labels) > 1
         if places and is_free and (by_row := rows_by_time(places)):

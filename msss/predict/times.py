@@ -11,7 +11,14 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from msss.data.times import SAME_MOMENT_SECONDS, TimeLike, Times, from_seconds, to_seconds
+from msss.data.times import (
+    SAME_MOMENT_SECONDS,
+    TimeLike,
+    Times,
+    from_seconds,
+    label_like,
+    to_seconds,
+)
 from msss.errors import InputError
 
 #: The times to predict, as a user gives them.
@@ -73,11 +80,6 @@ def _as_pandas_spells(text: str) -> str:
     return re.sub(r"(?<![a-z])[dw](?![a-z])", lambda unit: unit[0].upper(), text)
 
 
-def has_own_times(timeline: Times) -> bool:
-    """Tell whether the rows of a date each have their own time, as those of a track do."""
-    return getattr(timeline, "period", 0) > 0
-
-
 def in_words(seconds: float, is_dated: bool = True) -> str:
     """Return a length of time in the largest unit that it fills."""
     _, unit, size = next((unit for unit in _UNITS if seconds >= unit[2]), _UNITS[-1])
@@ -88,7 +90,7 @@ def in_words(seconds: float, is_dated: bool = True) -> str:
 
 def usual_step(timeline: Times) -> str | None:
     """Return the value of `every` that the times follow, but for those that they skip, if any."""
-    if len(timeline.labels) < 2:
+    if len(timeline.labels) < 2 or timeline.period:
         return None
     step = float(pd.Series(np.diff(timeline.seconds)).mode().iloc[0])
     if not timeline.is_dated:
@@ -116,11 +118,11 @@ def regular_times(
 ) -> list[str]:
     """Return regular times over a `span`, or the timeline's. One that means a date is that date."""
     step = Duration.parse("every", every, least_seconds=1)
-    if len(timeline.labels) < 2:
+    if len(timeline.labels) < 2 and not timeline.period:
         raise InputError("every needs data of several times, and these have one. Leave it out.")
     span = span or [timeline.labels[0], (timeline.ends or timeline.labels)[-1]]
     first, last = Times([span[0], span[-1]], timeline.calendar).seconds
-    slack = min(SAME_MOMENT_SECONDS, step.on(timeline) / 4)
+    slack = min(SAME_MOMENT_SECONDS, step.on(timeline) / 4) * (not timeline.period)
     if (count := int((last + slack - first) / step.seconds) + 1) > MAX_TIMES:
         raise InputError(
             f"every is {every!r}, which gives {count:,} times, over the limit of {MAX_TIMES:,}. "
@@ -129,10 +131,7 @@ def regular_times(
     if step.months and timeline.is_dated:
         return _monthly(timeline, span[0], span[-1], step.months)
     seconds = first + step.seconds * np.arange(count)
-    if timeline.is_dated:
-        labels = from_seconds(seconds, timeline.calendar)
-    else:
-        labels = [f"{day:.12g}" for day in seconds / DAY]
+    labels = [label_like(span[0], moment, timeline.calendar) for moment in seconds]
     nearest = pd.Index(timeline.seconds).get_indexer(seconds, "nearest", tolerance=slack)
     return [
         timeline.labels[at] if at >= 0 else new for at, new in zip(nearest, labels, strict=True)
@@ -156,6 +155,19 @@ def _monthly(timeline: Times, first: str, last: str, step: int) -> list[str]:
     seconds = np.minimum(starts + days * DAY, ends - DAY) + clock
     pairs = zip(months, from_seconds(seconds, timeline.calendar), strict=True)
     return [time for month, new in pairs if (time := dates.get(month, new)) <= last]
+
+
+def epoch_holding(timeline: Times, time: str) -> str:
+    """Return the start of the period that holds a time, for tracks, and else the time itself."""
+    if not timeline.period:
+        return time
+    start = Times([time], timeline.calendar).seconds[0] // timeline.period * timeline.period
+    return label_like(time, start, timeline.calendar)
+
+
+def is_within(known: np.ndarray, reach: float, seconds: np.ndarray) -> np.ndarray:
+    """Mark the times that are at most `reach` seconds from one of some sorted ones."""
+    return seconds_to_nearest(known, seconds) <= reach
 
 
 def seconds_to_nearest(known: np.ndarray, seconds: np.ndarray) -> np.ndarray:

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -25,7 +26,7 @@ from msss.predict.layers import LayerMaker, Layers
 from msss.predict.options import OutputOptions
 from msss.predict.outputs import Output, joined_frames, open_output, write_tables
 from msss.predict.target import Block, OutputTime, Target
-from msss.predict.times import seconds_to_nearest
+from msss.predict.times import is_within, seconds_to_nearest
 from msss.runtime.cache import Cache, digest
 from msss.runtime.parallel import reason
 from msss.runtime.progress import shown
@@ -56,7 +57,7 @@ class OpenResult:
     ----------
     counts : Counter
         Of the places: ``predicted``, ``observed``, ``filled``, ``wild`` (well outside the observed
-        range), and left empty as too ``far`` or for an ``unknown`` covariate.
+        range), and left empty as too ``far``, too ``late`` or for an ``unknown`` covariate.
     farthest_km : float
         From data, of any place that was filled.
     gaps : dict
@@ -84,14 +85,14 @@ class OpenResult:
         known = history.seconds if history else fitted.seconds_with_data
         for output in self.outputs:
             target, every_sink = output.target, list[Sink]([output, draws, *sinks])
-            seconds = dict(zip(target.timeline.labels, target.timeline.seconds, strict=True))
-            gaps = seconds_to_nearest(known, target.timeline.seconds)
-            self.gaps.update(zip(seconds, gaps.tolist(), strict=True))
-            for block, layers in self._predicted(fitted, target, cache):
+            times = target.timeline.labels
+            self.gaps |= dict.fromkeys(times, 0.0)
+            if target.times[0].seconds is None:
+                gaps = seconds_to_nearest(known, target.timeline.seconds)
+                self.gaps.update(zip(times, gaps.tolist(), strict=True))
+            for block, layers in self._predicted(fitted, target, cache, known):
                 if history:
-                    days = history.days_to_data(
-                        target.locator, block.tile, seconds[block.time.time]
-                    )
+                    days = history.days_to_data(target.locator, block.tile, block.seconds)
                     layers = layers | {"time_to_data": days}
                 for sink in every_sink:
                     sink.add(block, layers)
@@ -111,9 +112,12 @@ class OpenResult:
         return joined_frames([first, *others], self.outputs) if is_table else first
 
     def _predicted(
-        self, fitted: FittedField, target: Target, cache: Cache
+        self, fitted: FittedField, target: Target, cache: Cache, known: np.ndarray
     ) -> Iterator[tuple[Block, Layers]]:
-        """Yield each block with its layers, which tasks work out unless they are in the cache."""
+        """Yield each block with its layers, which tasks work out unless they are in the cache.
+
+        `known` are the times with data.
+        """
         by_time = target.blocks(fitted.domain)
         grid = signature(target.locator.grid) if cache.is_persistent else ""
         reach = self.options.reach_seconds(fitted.fit.times)
@@ -134,6 +138,8 @@ class OpenResult:
             cells = first.cells if fit else Cells(target.locator)
             replaces_outliers = fitted.fit.settings.model.outliers == "replace"
             made = LayerMaker.of(fit, cells, time, self.names, self.options, replaces_outliers)
+            if time.seconds is not None and reach < np.inf:
+                made = replace(made, in_reach=partial(is_within, known, reach))
             if others:
                 made.prepare()
             return made

@@ -22,7 +22,7 @@ from msss.predict.field import FittedField
 from msss.predict.observed_mask import ObservedMask, observed_masks
 from msss.predict.options import OutputOptions
 from msss.predict.target import OutputTime, Target
-from msss.predict.times import Duration, DurationLike, has_own_times, in_words
+from msss.predict.times import Duration, DurationLike, in_words
 from msss.runtime import progress
 from msss.runtime.cache import Cache
 from msss.runtime.parallel import Task
@@ -218,7 +218,7 @@ class CrossValidation:
             if folds := schedule.tracks(count, self._fraction):
                 self.shape = "tracks"
                 return [*folds]
-            if has_own_times(timeline):
+            if timeline.period:
                 self.shape, self._span = "stretches", schedule.outage_seconds(self._fraction)
                 return [*schedule.outages(count, self._fraction, self._span, SITES)]
         return self._split("sites", count)
@@ -304,7 +304,7 @@ class CrossValidation:
         records = work.each("scores", "Scoring", task_for, keys)
         errors = {}
         has_records = self.shape in _WITH_RECORDS and (
-            self.shape == "last" or not has_own_times(inputs.timeline)
+            self.shape == "last" or not inputs.timeline.period
         )
         if has_records and all(day.size <= _MAX_PIXELS_IN_TIME for day in inputs.dates):
             errors = self._errors_in_time(rules, training, nearest)

@@ -18,7 +18,6 @@ from msss.io.tables.cells import as_text
 from msss.io.tables.stations import STATION, come_back, is_named, labels_of
 from msss.io.variables import Catalog
 from msss.predict.history import times_of
-from msss.predict.times import has_own_times
 from msss.runtime.cache import digest
 from msss.runtime.chunks import Chunks
 from msss.runtime.parallel import Task, compute
@@ -121,7 +120,7 @@ class Schedule:
     def __init__(self, work: DateWork, seed: int) -> None:
         inputs, self._seed = work.inputs, seed
         timeline, self._dates = inputs.timeline, inputs.dates
-        self._has_own_times = has_own_times(timeline)
+        self._has_own_times = timeline.period > 0
         self._at = dict(zip(timeline.labels, timeline.seconds.tolist(), strict=True))
         self.is_gridded = all(date.is_gridded for date in inputs.dates)
 

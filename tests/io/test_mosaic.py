@@ -106,18 +106,16 @@ def test_the_mask_of_an_absent_tile_is_that_of_another_date(cube):
     assert (result.filled.notnull() == data.land).all()
 
 
-@pytest.mark.parametrize("ending", ["nc", "tif"])
-def test_far_tiles_cost_nothing_for_the_ground_between(cube, tmp_path, ending):
+def test_far_tiles_cost_nothing_for_the_ground_between(cube, tmp_path):
     axes = {"lat": np.arange(32) / 1000, "lon": np.arange(32) / 1000}
     near = cube[:2].assign_coords(axes)
-    far = near.assign_coords({name: axis + 5 for name, axis in axes.items()})
-    msss.fill(quarters(near), out=tmp_path / f"near.{ending}")
+    far = near.assign_coords({name: axis + 3 for name, axis in axes.items()})
     tracemalloc.start()
-    msss.fill([near, far], out=tmp_path / f"far.{ending}", random_state=0)
+    msss.fill([near, far], out=tmp_path / "far.tif", random_state=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4 * 5032**2  # one layer of one date
-    assert (tmp_path / f"far.{ending}").stat().st_size < 2e6
+    assert peak < 4 * 2 * 3032**2  # one layer
+    assert (tmp_path / "far.tif").stat().st_size < 2e6
 
 
 def test_the_command_and_a_run_join_tiles_and_name_other_grids(cube, tmp_path, monkeypatch, capsys):

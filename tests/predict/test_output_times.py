@@ -267,3 +267,39 @@ def test_the_interval_has_its_level_in_tables_zones_and_figures(tmp_path):
         assert "50% interval" in [text.get_text() for text in msss.plot(shown).legends[0].texts]
     zone = mapper.zonal({"all": shapely.box(8, 47, 10, 48)}, spacing_km=20, time=3, interval=0.5)
     assert (zone.upper - zone.lower)[0] == pytest.approx(2 * 0.6757 * zone.sd[0], rel=1e-3)
+
+
+def track():
+    """Return a ship's rows, ten minutes apart over four days, with none on the third."""
+    steps = np.r_[:288, 432:576]
+    table = pd.DataFrame({"time": DAYS[0] + pd.to_timedelta(10 * steps + 3, "min")})
+    table = table.assign(lon=10 + 2 * np.sin(steps / 19), lat=40 + 2 * np.sin(steps / 31))
+    noise = np.random.default_rng(0).normal(0, 0.1, len(steps))
+    return table.assign(wind=np.sin(table.lon) + np.cos(table.lat + steps / 200) + noise)
+
+
+def test_tracks_are_mapped_at_regular_times_and_within_max_gap(tmp_path):
+    table, grid = track(), xr.Dataset(coords={"lon": np.r_[8:12:9j], "lat": np.r_[38:42:9j]})
+    options = {"every": "12h", "max_gap": "1h", "like": grid}
+    maps = msss.fill(table, **options, save=tmp_path / "fit.nc", random_state=0)
+    assert maps.indexes["time"].equals(pd.date_range(DAYS[0], periods=8, freq="12h"))
+    assert maps["mean"].isnull().all(["lat", "lon"]).values.nonzero()[0].tolist() == [5]
+    in_cell = table[(abs(table.lon - 10) < 0.25) & (abs(table.lat - 40) < 0.25)].time
+    days = (in_cell - maps.time.values[3]).abs().min() / pd.Timedelta("1D")
+    assert maps.time_to_data[3].sel(lon=10, lat=40) == pytest.approx(days)
+    mapper = msss.load(tmp_path / "fit.nc")
+    xr.testing.assert_allclose(mapper.predict(**options)["mean"], maps["mean"])
+    times = ["2020-07-03 00:50", "2020-07-03 00:55"]
+    rows = mapper.predict(pd.DataFrame({"lon": 10, "lat": 40, "time": times}), max_gap="1h")
+    assert rows["mean"].isna().tolist() == [False, True]
+    with pytest.raises(InputError, match="not those of stations"):
+        msss.fill(table, every="12h", out=tmp_path / "out.csv")
+
+
+def test_stations_that_report_at_their_own_times_get_regular_rows():
+    table, _ = stations()
+    table["date"] += pd.to_timedelta(np.random.default_rng(0).integers(0, 86_400, 120), "s")
+    result = msss.fill(table, every="2D", random_state=0)
+    assert result.groupby("station").date.diff().dropna().unique().tolist() == [pd.Timedelta("2D")]
+    assert len(result) == result.filled.count() == 60
+    assert result.time_to_data.between(0, 1, inclusive="neither").all()

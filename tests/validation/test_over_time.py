@@ -14,6 +14,7 @@ from msss.validation.cross_validation import CrossValidation, HoldoutSpec
 from msss.validation.holdout import KINDS
 from tests.cli.runs import run
 from tests.io.files import inputs_of
+from tests.predict.test_output_times import track
 
 DAYS, SITES = 30, 30
 
@@ -117,3 +118,14 @@ def test_a_cube_loses_whole_dates_in_python_and_in_a_run(tmp_path):
 def test_mistakes_are_refused(stations, options, message):
     with pytest.raises(InputError, match=message):
         msss.validate(stations, **options)
+
+
+@pytest.mark.parametrize("kind", ["last", "sites", "outages"])
+def test_a_track_is_held_out_by_each_rows_own_time(kind):
+    table = track().rename(columns={"wind": "heat"})
+    (marks,) = hidden(table, kind, fraction=0.1)
+    assert 0.04 < marks.mean() < 0.15
+    assert np.count_nonzero(np.diff(marks)) <= (1 if kind == "last" else 6)
+    scores = msss.validate(table, holdout=kind, fraction=0.1, random_state=0)
+    filled = msss.fill(table.assign(heat=table.heat.mask(marks)), random_state=0)
+    assert scores.rmse["msss"] == pytest.approx(rms((filled["mean"] - table.heat)[marks]), rel=1e-3)
