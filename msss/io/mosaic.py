@@ -153,7 +153,9 @@ class Mosaic(Scene):
         tile, blocks = tuple(slice(at[0], at[-1] + 1) for at in indices(tile)), []
         for scene, locator in reversed(self.parts):
             if part := locator.within(tile):
-                obs = replace(scene, locator=locator).read(part)
+                obs = replace(scene, locator=locator, conversion=self._conversion_of(scene)).read(
+                    part
+                )
                 rows, unused = locator.numbers(obs.row), locator.numbers(obs.unused_rows)
                 blocks.append(replace(obs, row=rows, unused_rows=unused))
         if not blocks:
@@ -178,6 +180,12 @@ class Mosaic(Scene):
             unused_rows=obs.unused_rows,
             unused_values=obs.unused_values,
         )
+
+    def _conversion_of(self, part: Scene) -> tuple[float, float]:
+        """Return a part's conversion into the mosaic's units, which an update may have changed."""
+        (factor, shift), (first, origin) = part.conversion, self.parts[0][0].conversion
+        ratio = self.conversion[0] / first
+        return factor * ratio, (shift - origin) * ratio + self.conversion[1]
 
 
 def locate_tiles(locators: Iterable[Locator]) -> dict[Locator, _TileLocator]:
