@@ -20,6 +20,7 @@ FILTERS = (
     "covariates",
     "error",
     "source",
+    "overlap",
 )
 
 

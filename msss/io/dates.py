@@ -148,7 +148,7 @@ class Date:
             obs = _read_lazily(self.scenes, jobs, _Spill().block if spills else _block)
         else:
             with in_use(self.files):
-                obs = _joined(map_threads(lambda job: _block(self.scenes[job[0]], *job), jobs))
+                obs = joined(map_threads(lambda job: _block(self.scenes[job[0]], *job), jobs))
         counts, crs = obs.counts, self.scenes[0].field.grid.crs
         if unread := sum(scene.size for scene in self.scenes) - counts.pixels:
             counts.removed["region"] += unread
@@ -202,7 +202,8 @@ def _shared(names: Sequence[Collection[str]]) -> list[str]:
     return [name for name in candidates if all(name in block for block in names)]
 
 
-def _joined(blocks: Sequence[Observations]) -> Observations:
+def joined(blocks: Sequence[Observations]) -> Observations:
+    """Return some blocks one after another, and empty their columns."""
     names = _shared([block.columns for block in blocks])
     return Observations(
         {name: np.concatenate([block.columns.pop(name) for block in blocks]) for name in names},

@@ -140,7 +140,11 @@ def read(
 
 def count_attributes(counts: FilterCounts) -> dict[str, int | str]:
     """Return the count that each filter removed, and any no-data codes, as attributes."""
-    names = (name for name in FILTERS if name not in ("no_time", SOURCE) or counts.removed[name])
+    names = (
+        name
+        for name in FILTERS
+        if name not in ("no_time", SOURCE, "overlap") or counts.removed[name]
+    )
     codes = {"no_data_codes": ", ".join(counts.codes)} if counts.codes else {}
     return {**{f"removed_{name}": counts.removed[name] for name in names}, **codes}
 

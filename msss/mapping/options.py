@@ -10,6 +10,7 @@ from msss.errors import InputError
 from msss.fit.design import Design, zenith_rule
 from msss.fit.settings import FitSettings
 from msss.io.inputs import Data, Inputs, open_inputs
+from msss.io.mosaic import with_mosaics
 from msss.io.options import Ancillary, Options, ReadOptions
 from msss.model.estimator import MSSS
 from msss.predict.domain import Domain
@@ -55,7 +56,7 @@ def open_data(data: Data, read_options: ReadOptions, settings: Settings, **mode:
     _estimator(settings, 0).check_arguments()
     zenith_rule(settings.view_zenith)
     chosen = {name: getattr(settings, name) for name in READ_SETTINGS}
-    return open_inputs(data, replace(read_options, **chosen), **mode)
+    return with_mosaics(open_inputs(data, replace(read_options, **chosen), **mode))
 
 
 def fit_inputs(

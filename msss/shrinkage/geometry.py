@@ -99,7 +99,10 @@ def spacing_and_metric(sample: np.ndarray) -> tuple[float, np.ndarray]:
     places, values = sample[:-1].T, sample[-1]
     n_dims, count = places.shape[1], min(_NEIGHBOURS, len(places) - 1)
     centres = np.arange(0, len(places), -(-len(places) // _CENTRES))
-    distances, others = KDTree(places).query(places[centres], range(2, count + 2))
+    # A grid's neighbours tie, and the last bits of its coordinates must not choose among them.
+    rounded = (places - places.min(axis=0)).astype(np.float32)
+    others = KDTree(rounded).query(rounded[centres], range(2, count + 2))[1]
+    distances = np.linalg.norm(places[others] - places[centres, None], axis=2)
     near = min(count, 12)
     radius = np.median(distances[:, near - 1])
     if n_dims == 1:

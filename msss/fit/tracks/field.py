@@ -134,11 +134,13 @@ class TrackFit(Fit):
         number = max(int(starts.searchsorted(seconds / DAY, "right")) - 1, 0)
         return tuple(time for block in blocks[max(number - 1, 0) : number + 2] for time in block)
 
+    def record_rows(self, time: str) -> TrackRows:
+        """Return the rows of one epoch, without the outliers."""
+        return TrackRows(**self.cache.get(self.summaries[time]["key"])["rows"])
+
     def rows_of(self, times: Sequence[str]) -> TrackRows:
         """Return the rows of some epochs and of the sample, without the outliers."""
-        stored = (
-            TrackRows(**self.cache.get(self.summaries[time]["key"])["rows"]) for time in times
-        )
+        stored = map(self.record_rows, times)
         return TrackRows.merged([self.model.sample, *stored]) if times else self.model.sample
 
     def _learnt(self) -> Record:
