@@ -8,25 +8,22 @@ import numpy as np
 
 from msss.data.counts import FilterCounts
 from msss.data.observations import Observations
-from msss.errors import InputError
 from msss.fit import anomalies
 from msss.fit.anomalies import covariates_of, on_scale, places_of
+from msss.fit.covariates.usual import usual_slopes
 from msss.fit.design import Design
 from msss.fit.settings import FitSettings
 from msss.fit.sites import SharedPlaces
-from msss.fit.slopes import Slopes, identifiable, pool
+from msss.fit.slopes import Slopes
 from msss.model.arguments import ModelSettings
 from msss.model.estimator import MSSS
 from msss.model.scale import Scale
 from msss.model.survey import PILE_SHARE, suited_scale
 from msss.runtime.chunks import Chunks
 from msss.runtime.records import Record
-from msss.temporal.scales import EXAMPLE_DATES
 
 # A value keeps its full weight in the backgrounds until its variance is this many times the usual.
 _FULL_WEIGHT = 2.0
-# The usual slopes come from the clearest epochs, until these are enough examples or hold this much.
-_SLOPE_POINTS = 100_000
 _SAMPLED = 50_000
 
 
@@ -76,7 +73,7 @@ class WindowModel:
         if earlier and earlier.scale.transform == scale.transform:
             slopes = earlier.slopes
         else:
-            slopes = _usual_slopes(tables, model, scale, design.names)
+            slopes = usual_slopes(tables, model, scale, settings)
         sums = np.zeros((1 + len(design.names), len(places)))
         for obs in tables if design.names else ():
             sites = places.index(*places_of(obs))
@@ -158,37 +155,3 @@ def common_scale(tables: Sequence[Observations], model: MSSS, sample: np.ndarray
     # A few values on a bound are fitted as they stand.
     low, high = np.mean([sample <= scale.low, sample >= scale.high], axis=1) >= PILE_SHARE
     return replace(scale, censored=(bool(low), bool(high)))
-
-
-def _usual_slopes(
-    tables: Sequence[Observations], model: MSSS, scale: Scale, names: Sequence[str]
-) -> Slopes:
-    """Return the covariates' usual slopes, and how far one epoch's may be from them.
-
-    They come from epochs fitted alone. The constant part of a covariate's effect would otherwise
-    pass for part of the place, and a map for another view angle would not differ.
-    """
-    usable = sorted(
-        filter(anomalies.can_be_fitted, tables if names else ()), key=lambda obs: -obs.count
-    )
-    if not usable:
-        return Slopes(np.zeros(len(names)), np.zeros(len(names)))
-    found: list[Slopes] = []
-    points, unknown = 0, set(range(len(names)))
-    for obs in usable:
-        told = identifiable(covariates := covariates_of(obs))
-        if unknown.intersection(told) or (len(found) < EXAMPLE_DATES and points < _SLOPE_POINTS):
-            places = anomalies.numbered(*places_of(obs), covariates)
-            table = anomalies.latent_table(places, *on_scale(obs, scale), obs.on_earth)
-            fit = anomalies.fit_latent(model, table, outliers=model.outliers)
-            assert fit is not None
-            found.append(anomalies.slopes_of(fit, len(names)))
-            points, unknown = points + obs.count, unknown.difference(told)
-    if unknown:
-        raise InputError(
-            f"The covariate {names[min(unknown)]!r} is constant, or repeats or combines others, "
-            "on every date. Remove it."
-        )
-    # Together the fits count as one, so that the sd is that of a single epoch's slope.
-    usual, between = pool(found, 1 / np.isfinite([slopes.sd for slopes in found]).sum(0))
-    return Slopes(usual.mean, np.sqrt(usual.sd**2 + between))

@@ -2,30 +2,42 @@
 
 import os
 import re
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from msss.data.observations import SATELLITE, VIEW_ZENITH
-from msss.data.times import Times, time_order
+from msss.data.observations import BROAD, SATELLITE, VIEW_ZENITH
+from msss.data.times import Times, from_seconds, time_order, to_seconds
 from msss.errors import InputError, listing, unknown_name
-from msss.geo import NearestPoint
 from msss.io.dating.files import dated, path_of, periods
 from msss.io.dating.names import PathDates
 from msss.io.field import Field, describe, open_steps
 from msss.io.formats import ENDINGS
-from msss.io.pixels import Locator, Tile, read_raw, signature
+from msss.io.pixels import Locator, signature
 from msss.io.remote.paths import expand_paths, is_url, short_name
+from msss.io.sampling import BetweenSteps, Pixels
+from msss.io.sampling import Sampler as Sampler
+from msss.io.sampling import sample as sample
 from msss.io.timeline import time_of
 
 FILE_AND_VARIABLE = re.compile(rf"(.+\.(?:{ENDINGS})(?:\?[^:]*)?)(?::(.+))?", re.IGNORECASE)
-RESERVED = ("lon", "lat", "time", "value", "error", "satellite_lon", "obs", VIEW_ZENITH, SATELLITE)
+RESERVED = (
+    "lon",
+    "lat",
+    "time",
+    "value",
+    "error",
+    "satellite_lon",
+    "obs",
+    VIEW_ZENITH,
+    SATELLITE,
+    BROAD,
+)
 _KEYS = ("file", "variable", "name")
-_STRIP_CELLS = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -116,46 +128,6 @@ def parse_covariates(specs: object) -> list[Covariate]:
 
 
 @dataclass(frozen=True, eq=False)
-class Sampler:
-    """Gives a field's value at any place: that of the nearest pixel, or NaN beyond its edge.
-
-    A list of points has no edge, and the nearest of its `rows` that has a value is used.
-    """
-
-    field: Field
-    locator: Locator
-    rows: np.ndarray | None = None
-
-    def lookup(self, lon: np.ndarray, lat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values, and the km to where each was found: 0 for a place within a pixel."""
-        values, distance = np.full(len(lon), np.nan), np.zeros(len(lon))
-        if len(self.field.grid.dims) == 1:
-            (nearest, at_points), known = self._points, np.isfinite(lon + lat)
-            if at_points.size:
-                distance[known], index = nearest.query(lon[known], lat[known])
-                values[known] = at_points[index]
-            return values, distance
-        pixels = self.locator.find(lon, lat)
-        row, column = np.divmod(pixels, self.field.grid.shape[1])
-        # One strip of rows at a time, so that a fine grid is never in memory whole.
-        strips = row // self.field.grid.block_rows(_STRIP_CELLS)
-        for strip in np.flatnonzero(np.bincount(strips[pixels >= 0])):
-            rows, columns = row[strips == strip], column[strips == strip]
-            top, left = rows.min(), columns.min()
-            raw = self.field.raw(slice(top, rows.max() + 1), slice(left, columns.max() + 1))
-            values[strips == strip] = self.field.physical(raw[rows - top, columns - left])
-        return values, distance
-
-    @cached_property
-    def _points(self) -> tuple[NearestPoint, np.ndarray]:
-        rows = slice(None) if self.rows is None else self.rows
-        lon, lat = self.field.grid.lonlat(where=rows)
-        values = self.field.values(slice(None), rows)
-        usable = np.isfinite(lon + values)
-        return NearestPoint(lon[usable], lat[usable]), values[usable]
-
-
-@dataclass(frozen=True, eq=False)
 class Layer:
     """A covariate, mask or error through time: for each step, the fields that supply it."""
 
@@ -163,8 +135,13 @@ class Layer:
     samplers: Sequence[Sequence[Sampler]]
 
     @classmethod
-    def of(cls, steps: Sequence[Field], locator: Locator | None = None) -> "Layer":
-        """Return the layer of one variable's steps. `locator` is that of their grid, if known."""
+    def of(
+        cls, steps: Sequence[Field], locator: Locator | None = None, smooth: bool = False
+    ) -> "Layer":
+        """Return the layer of one variable's steps. `locator` is that of their grid, if known.
+
+        A covariate is to be `smooth`, and a mask or an error is not.
+        """
         grids = {id(step.grid): step.grid for step in steps}
         keys = {key: signature(grid) if len(grids) > 1 else "" for key, grid in grids.items()}
         locators = {keys[key]: locator or Locator(grid) for key, grid in grids.items()}
@@ -176,7 +153,7 @@ class Layer:
                     f"{step.catalog.label}: a step of {step.variable.base_name!r} has no date of "
                     "its own, by which to match it. Date every step or file, or name just one."
                 )
-            tiles[key] = Sampler(step, locators[key])
+            tiles[key] = Sampler(step, locators[key], smooth=smooth)
         times, bounds = sorted(by_time, key=time_order), dict[str, tuple[str, str]]()
         for step in {step.catalog: step for step in steps}.values():
             bounds |= periods(step)
@@ -186,34 +163,69 @@ class Layer:
     def at(self, time: str) -> Sequence[Sampler]:
         """Return the fields that stand for a time."""
         if (step := self.timeline.covering(time)) is None:
-            first = self.samplers[0][0].field
+            field = self.samplers[0][0].field
             raise InputError(
-                f"{first.catalog.label}: {first.variable.base_name!r} varies in time, and has no "
+                f"{field.catalog.label}: {field.variable.base_name!r} varies in time, and has no "
                 f"step for {time or 'data without a time'}. It has {listing(self.timeline.labels)}."
             )
-        return self.samplers[step]
+        nearest = self.samplers[step]
+        if not nearest or (first := self._step_before(time)) is None or not nearest[0].interpolates:
+            return nearest
+        seconds = self.timeline.seconds
+        start, end = seconds[first : first + 2]
+        # A cubic takes an outer step only if that is as far on as the middle two are apart.
+        steps = [
+            self.samplers[number]
+            if 0 <= number < len(seconds)
+            and abs((seconds[number] - start) / (end - start) - (number - first)) < 0.1
+            else ()
+            for number in range(first - 1, first + 3)
+        ]
+        times = start, to_seconds([time], self.timeline.calendar)[0], end
+        return [BetweenSteps(nearest[0].field, nearest[0].locator, None, True, steps, times)]
+
+    def by_row(self) -> Sequence[Sampler]:
+        """Return the fields for places that each have their own time."""
+        first = self.samplers[0]
+        if len(self.samplers) == 1 or not self.timeline.is_dated:
+            return first
+        return [_ByRow(first[0].field, first[0].locator, layer=self)]
+
+    def span_of(self, time: str) -> tuple[int | None, int | None]:
+        """Return what two times share if the fields `at` one serve rows of the other too."""
+        return self.timeline.covering(time), self._step_before(time)
+
+    def _step_before(self, time: str) -> int | None:
+        """Return the first of two steps that a time lies between, if they stand for moments."""
+        timeline = self.timeline
+        if "T" not in time or not timeline.is_dated or len(timeline.labels) < 2:
+            return None
+        first = bisect(timeline.labels, time) - 1
+        if not 0 <= first < len(timeline.labels) - 1 or timeline.labels[first] == time:
+            return None
+        return None if timeline.stands_for_periods else first
 
 
-def sample(
-    samplers: Sequence[Sampler],
-    lon: np.ndarray,
-    lat: np.ndarray,
-    pixels: tuple[Locator, Tile, np.ndarray] | None = None,
-) -> np.ndarray:
-    """Return each place's value in the first field that has one, else at the nearest point.
+@dataclass(frozen=True, eq=False)
+class _ByRow(Sampler):
+    """Looks each place up at its own time, and gives NaN if the `layer` has no step for that."""
 
-    If the places are `pixels` of a tile, a field on the same grid is read there directly.
-    """
-    values, best = np.full(len(lon), np.nan), np.full(len(lon), np.inf)
-    for sampler in samplers:
-        unsettled = np.flatnonzero(best > 0)
-        if not unsettled.size:
-            break
-        if pixels and pixels[0] is sampler.locator:
-            raw = read_raw(sampler.field, pixels[1])[pixels[2]]
-            found, distance = sampler.field.physical(raw)[unsettled], np.zeros(len(unsettled))
-        else:
-            found, distance = sampler.lookup(lon[unsettled], lat[unsettled])
-        closer = np.isfinite(found) & (distance < best[unsettled])
-        values[unsettled[closer]], best[unsettled[closer]] = found[closer], distance[closer]
-    return values
+    layer: Layer | None = None
+
+    def lookup(
+        self,
+        lon: np.ndarray,
+        lat: np.ndarray,
+        pixels: Pixels | None = None,
+        seconds: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert self.layer is not None and seconds is not None
+        distinct, which = np.unique(seconds, return_inverse=True)
+        times, spans = from_seconds(distinct, self.layer.timeline.calendar), dict[tuple, int]()
+        firsts = [spans.setdefault(self.layer.span_of(time), i) for i, time in enumerate(times)]
+        values, groups = np.full(len(lon), np.nan), np.array(firsts, int)[which]
+        for (step, _), first in spans.items():
+            if step is not None:
+                rows, samplers = groups == first, self.layer.at(times[first])
+                values[rows] = sample(samplers, lon[rows], lat[rows], None, seconds[rows])
+        return values, np.zeros(len(lon))

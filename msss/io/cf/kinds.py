@@ -48,6 +48,24 @@ def refuse_unless_quantity(label: str, variable: Variable, blocks: Iterable[np.n
         )
 
 
+def can_be_interpolated(variable: Variable, blocks: Iterable[np.ndarray]) -> bool:
+    """Tell a quantity from directions and from classes, such as a few bare whole numbers."""
+    if _full_turn(variable):
+        return False
+    if _mark_of_classes(variable):
+        return not _are_classes(variable, blocks)
+    if is_measurement(variable):
+        return True
+    distinct = np.empty(0)
+    for block in blocks:
+        if (block % 1 > 0).any():
+            return True
+        distinct = np.union1d(distinct, block[np.isfinite(block)])
+        if distinct.size > _MOST_CLASSES_IN_A_ROW:
+            return True
+    return False
+
+
 def is_measurement(variable: Variable) -> bool:
     """Tell by its scale or units that a variable is no set of classes, whatever flags it names."""
     return variable.packing() != (1, 0) or variable.text("units") in _MEASURED_UNITS

@@ -1,0 +1,1 @@
+"""The slopes of covariates, by scale and through time."""
