@@ -18,6 +18,8 @@ from msss.runtime.parallel import compute
 ROWS_A_SCENE = 1 << 40
 #: The covariates that are worked out from ``satellite_lon``, and not read.
 VIEW_ZENITH, SATELLITE = "view_zenith", "satellite"
+#: The covariate that holds what the gridded ones add at broad scales.
+BROAD = "broad scales"
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,6 +66,12 @@ class Times:
         return is_date(self.labels[0])
 
     @property
+    def stands_for_periods(self) -> bool:
+        """Whether each of several times has bounds, or means its whole day, month or year."""
+        is_by_calendar = any(least <= self._spacing / _DAY <= most for least, most, _ in _PERIODS)
+        return is_by_calendar or self.bounds.keys() >= self._positions.keys()
+
+    @property
     def moments(self) -> list[str]:
         """The times, with midnight for a bare date."""
         return [time + _MIDNIGHT * is_day(time) for time in self.labels]

@@ -88,6 +88,7 @@ class EpochBackground:
     def scaled_covariates(self, covariates: np.ndarray, stencil: Stencil) -> np.ndarray:
         """Return covariates in the units of the `residuals`."""
         centred = covariates - self.window.site_covariates.mean(1, keepdims=True)
+        centred[self.window.slopes.sd == 0] = 0  # a fit leaves such a column out
         return centred / (stencil.positive @ self._scale) if len(centred) else centred
 
     def plus(self, residual: Predictive, stencil: Stencil) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from msss.data.observations import SATELLITE, VIEW_ZENITH
+from msss.data.observations import BROAD, SATELLITE, VIEW_ZENITH
 from msss.errors import InputError
 from msss.geo import view_zenith
 from msss.runtime.records import Record
@@ -65,6 +65,11 @@ class Design:
         """Caveats to show beside the covariate effects."""
         notes: list[str] = []
         rule = self.zenith_rule
+        if BROAD in self.covariates:
+            notes.append(
+                f"A gridded covariate's effect is that of its finest detail, and {BROAD!r} is a "
+                "factor on what its larger features add."
+            )
         if VIEW_ZENITH not in self.covariates:
             return notes
         if len(self.satellites) == 1:

@@ -88,7 +88,8 @@ class Scene:
                 columns.update({key: column[passes] for key, column in columns.items()})
 
         def sampled(samplers: Sequence[Sampler]) -> np.ndarray:
-            return sample(samplers, columns["lon"], columns["lat"], (self.locator, tile, kept))
+            pixels = self.locator, tile, kept
+            return sample(samplers, columns["lon"], columns["lat"], pixels, columns.get("time"))
 
         def column_of(given: float | Field) -> np.ndarray:
             if isinstance(given, Field):
@@ -123,6 +124,8 @@ class Scene:
         apply("keep", (columns["value"] >= self.keep[0]) & (columns["value"] <= self.keep[1]))
         pixels = pixel_numbers(tile, kept, whole(self.field.grid)).astype(np.int64, copy=False)
         valid, valid_values = kept.copy(), columns["value"]
+        if self.row_times is not None:
+            columns["time"] = column_of(self.row_times)
         for name, samplers in self.covariates.items():
             columns[name] = sampled(samplers)
             apply("covariates", np.isfinite(columns[name]))
@@ -130,8 +133,6 @@ class Scene:
             is_within = self.error[0].field.catalog is self.field.catalog
             columns["error"] = sampled(self.error) * (factor if is_within else 1)
             apply("error", columns["error"] > 0)
-        if self.row_times is not None:
-            columns["time"] = column_of(self.row_times)
 
         values, satellites = columns["value"], columns.get("satellite_lon", np.empty(0))
         if not isinstance(self.satellite, Field):

@@ -91,6 +91,9 @@ class Mapper(Settings, BaseEstimator):
         By source: the count ``n``, the mean ``offset`` from the reference with its ``offset_sd``,
         ``noise_sd``, ``footprint_km``, and whether it was ``used``. Offsets and noise are in the
         field's units or, under a transform, on that scale.
+    covariate_slopes_ : DataFrame
+        Each ``covariate``'s ``slope`` for features ``from_km`` ``to_km`` in size. Its ``part`` is
+        "all" or, in a series, the "changes" or the "time mean".
     failures_ : dict
         For each date or file that could not be fitted, the reason.
     description_ : dict
@@ -321,6 +324,11 @@ class Mapper(Settings, BaseEstimator):
     def description_(self) -> dict[str, Any]:
         """The field's names, units and sources."""
         return self.field_.description
+
+    @property
+    def covariate_slopes_(self) -> pd.DataFrame:
+        """The covariates' slopes by scale."""
+        return self.field_.covariate_slopes
 
     @property
     def failures_(self) -> dict[str, str]:

@@ -6,12 +6,14 @@ from typing import Any
 
 from sklearn.base import clone
 
+from msss.data.observations import BROAD
 from msss.errors import InputError
 from msss.fit.design import Design, zenith_rule
 from msss.fit.settings import FitSettings
 from msss.io.inputs import Data, Inputs, open_inputs
 from msss.io.mosaic import with_mosaics
 from msss.io.options import Ancillary, Options, ReadOptions
+from msss.mapping.covariate_scales import with_scales
 from msss.model.estimator import MSSS
 from msss.predict.domain import Domain
 from msss.predict.field import FittedField
@@ -73,14 +75,16 @@ def fit_inputs(
     search for. With `only` some times, the other dates just inform those.
     """
     names = [item.name for item in inputs.covariates]
+    model, cache = _estimator(settings, seed_of(settings)), cache or Cache()
+    domain = with_scales(domain or Domain.of(inputs), inputs, model, cache)
+    names += [BROAD] * bool(domain.scales)
     design = Design(names, inputs.satellites, zenith_rule(settings.view_zenith))
     design.check()
-    model = _estimator(settings, seed_of(settings))
     resolved = FitSettings(
         model, design, bool(settings.across_time), inputs.is_series, reports_tree
     )
     resolved = replace(resolved, sources=inputs.sources, reference=settings.reference)
-    return FittedField.of(inputs, resolved, domain, cache or Cache(), only)
+    return FittedField.of(inputs, resolved, domain, cache, only)
 
 
 def seed_of(settings: Settings) -> int:

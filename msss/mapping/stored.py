@@ -17,6 +17,7 @@ import shapely
 from sklearn.base import clone
 
 from msss.data.counts import FilterCounts
+from msss.data.observations import BROAD
 from msss.data.times import Times, to_seconds
 from msss.errors import InputError
 from msss.fit.design import Design
@@ -29,6 +30,7 @@ from msss.geo import Projection, Region
 from msss.geo.extent import Extent
 from msss.geo.projections import LONLAT, crs_named
 from msss.geo.regions import is_everywhere
+from msss.io.broad_scales import BroadScales
 from msss.io.covariates import Covariate, Layer, Sampler
 from msss.io.field import Field
 from msss.io.grid import Grid, PixelCoordinates
@@ -56,6 +58,8 @@ def save(settings: Settings, fitted: FittedField, path: str | os.PathLike) -> No
     cache, is_synthetic = fitted.fit.cache, bool(fitted.description.get("synthetic"))
     layers = [fitted.domain.mask, *fitted.domain.layers.values()]
     names = [name for layer in layers for step in _saved_steps(layer) for name in step]
+    if scales := fitted.domain.scales:
+        names += map(scales.key, fitted.fit.summaries)
     kept = cache.copyable([*fitted.fit.record_names, *names])
     write_records(path, _records(settings, fitted, kept), is_synthetic, cache.file, kept)
 
@@ -150,6 +154,9 @@ def _records(
         "sources": {"source": settings.source, "reference": settings.reference},
         "is_everywhere": is_everywhere(settings.region),
     }
+    for time in fitted.fit.summaries if (scales := domain.scales) and scales.changing else ():
+        if scales and scales.key(time) not in kept:
+            yield scales.key(time), {"values": domain.broad(time, {})}
     yield from fitted.fit.records(kept)
     yield (
         "mapper",
@@ -168,6 +175,7 @@ def _records(
             "mask": mask,
             "surface": domain.surface and domain.surface.to_record(),
             "covariates": covariates,
+            "scales": scales and scales.to_record(),
         },
     )
     yield "covers", masks_to_record(fitted.observed_masks)
@@ -196,6 +204,8 @@ def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
         {item.name: item.array for item in covariates if item.array},
         surface=Surface(**record["surface"]) if record.get("surface") else None,
     )
+    if scales := record.get("scales"):
+        domain = replace(domain, scales=BroadScales.from_record(scales, domain.region, cache))
     timeline, model = _timeline_from_record(record["timeline"]), record["model"]
     settings = FitSettings(
         MSSS.from_arguments(model),
@@ -219,7 +229,9 @@ def _settings(fitted: FittedField, given: Record | None = None) -> Settings:
     settings = Settings(
         clone(model),
         covariates=tuple(
-            _as_argument(covariates.get(name, Covariate(name, name))) for name in design.covariates
+            _as_argument(covariates.get(name, Covariate(name, name)))
+            for name in design.covariates
+            if name != BROAD
         ),
         region=domain.region,
         mask=Covariate("mask", "mask", array=domain.mask) if domain.mask else None,
@@ -305,6 +317,7 @@ def _sampler_to_record(sampler: Sampler, region: Region | None, is_mask: bool) -
     tile = Locator(field.grid, region).window if sampler.rows is None else (sampler.rows,)
     grid, values = crop(field.grid, tile), field.physical(read_raw(field, tile))
     record: Record = {"values": np.sign(np.abs(values)).astype("f4") if is_mask else values}
+    record["smooth"] = sampler.interpolates
     if grid.has_axes:
         axes = {"x": grid.x, "y": grid.y, "transposed": grid.transposed}
         return record | axes | {"crs": grid.crs.srs}
@@ -366,4 +379,6 @@ def _sampler_from_record(record: Record) -> Sampler:
             places=PixelCoordinates("The model", variable("lon"), variable("lat"), LONLAT),
         )
     field = Field(Catalog("The model", {}), variable("values"), grid, {}, None, "", ())
-    return Sampler(field, Locator(grid))
+    sampler = Sampler(field, Locator(grid), smooth=record.get("smooth", False))
+    vars(sampler)["interpolates"] = sampler.smooth  # the units that told are not stored
+    return sampler

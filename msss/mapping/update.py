@@ -80,7 +80,8 @@ def updated(old: FittedField, inputs: Inputs, settings: Settings) -> FittedField
         return old
     domain, new = _domain(old.domain, inputs, settings), replace(inputs, dates=dates)
     timeline = old.fit.times.union(new.timeline)
-    fit = with_epochs(old.fit, dates, timeline, partial(_lone_scene, old, new, domain))
+    epochs = [*map(domain.complete, dates)]
+    fit = with_epochs(old.fit, epochs, timeline, partial(_lone_scene, old, new, domain))
     counts = fit.counts(fit.summaries) + inputs.undated
     mended = by_spoken_time({date.time: "" for date in dates}, old.fit.times)
     failures = {name: reason for name, reason in old.failures.items() if name not in mended}
@@ -183,7 +184,11 @@ def _domain(old: Domain, inputs: Inputs, settings: Settings) -> Domain:
     for item, given in zip(old.covariates, new.covariates, strict=True):
         name, earlier = item.name, old.layers.get(item.name)
         if item.file:  # a pattern has been opened again, with any new files
-            earlier = None if item.file == given.file else earlier or Layer.of(item.open_steps())
+            earlier = (
+                None
+                if item.file == given.file
+                else earlier or Layer.of(item.open_steps(), smooth=True)
+            )
         if earlier:
             layers[name] = stored.with_steps(earlier, new.layers[name])
         is_held = earlier and not item.from_inputs

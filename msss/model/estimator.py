@@ -27,6 +27,7 @@ from msss.runtime.chunks import Column, is_dask
 from msss.runtime.progress import shown
 from msss.runtime.records import Record, write_records
 from msss.runtime.validation import Regressor, refuse_masked, validated
+from msss.shrinkage.field import SplineField
 from msss.shrinkage.geometry import angle_and_ratio
 from msss.trees.fitting import MAX_KNOTS, Tree
 
@@ -360,6 +361,13 @@ class MSSS(Regressor, BaseEstimator):
         effects = stored.structured(**{name: record["effects"][name] for name in _EFFECTS})
         model._adopt(fit, effects, seed, record["metadata"])
         return model
+
+    def slope_covariance(self) -> np.ndarray:
+        """Return the covariance of a default model's `covariate_effects_`."""
+        assert isinstance(self._fit.field, SplineField)
+        covariance = self._fit.field.covariance
+        factors = self.covariate_effects_["sd"] / np.sqrt(covariance.diagonal())
+        return covariance * np.outer(factors, factors)
 
     def plain_arguments(self) -> Record:
         """Return the arguments, of a model fitted or not, as plain values."""

@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import shapely
 
+from msss.data.observations import BROAD
 from msss.errors import InputError
 from msss.geo import Region
 from msss.geo.sphere import in_sight
+from msss.io.broad_scales import BroadScales, Reader
 from msss.io.covariates import Covariate, Layer, Sampler, sample
+from msss.io.dates import Date
 from msss.io.inputs import OBSERVED, Inputs
 from msss.io.pixels import Locator, Tile, indices
 from msss.io.variables import Variable
@@ -40,6 +43,7 @@ class Cells:
     surface: Surface | None = None
     rows: np.ndarray | None = None
     seconds: np.ndarray | None = None
+    broad: Reader | None = None
 
     def within(self, tile: Tile) -> tuple[np.ndarray, PlaceColumns]:
         """Return which cells of a tile are wanted, and their columns. A covariate may be NaN."""
@@ -54,7 +58,9 @@ class Cells:
             at["time"] = self.seconds_on(tile)[wanted]
 
         def sampled(samplers: Sequence[Sampler]) -> np.ndarray:
-            return sample(samplers, at["lon"], at["lat"], (self.locator, tile, wanted))
+            return sample(
+                samplers, at["lon"], at["lat"], (self.locator, tile, wanted), at.get("time")
+            )
 
         narrow(wanted, at, inside)
         if self.satellites:
@@ -64,6 +70,8 @@ class Cells:
             narrow(wanted, at, np.abs(sampled(self.mask)) > 0)
         if self.surface:
             narrow(wanted, at, self.surface.contains(at["lon"], at["lat"]))
+        if self.broad:
+            at[BROAD] = self.broad(at["lon"], at["lat"])
         return wanted, at | {name: sampled(self.covariates[name]) for name in self.covariates}
 
     def seconds_on(self, tile: Tile) -> np.ndarray:
@@ -113,6 +121,7 @@ class Domain:
     layers: dict[str, Layer] = field(default_factory=dict)
     mask_key: str = ""
     surface: Surface | None = None
+    scales: BroadScales | None = None
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Domain":
@@ -123,11 +132,32 @@ class Domain:
         key = digest([date.key for date in inputs.dates] if inputs.mask == OBSERVED else [])
         return cls(inputs.region, mask, inputs.satellites, read, dict(inputs.layers), key)
 
-    def samplers(self, item: Covariate, time: str, at_points: bool) -> list[Sampler]:
-        """Return where to look a covariate up, at new points or on a new grid."""
+    def complete(self, date: Date) -> Date:
+        """Return a date whose observations have every covariate of the fit."""
+        return self.scales.added_to(date) if self.scales else date
+
+    def broad(self, time: str, given: Mapping[str, Sequence[Sampler]]) -> np.ndarray:
+        """Return the map of the broad scales at a time. New places have `given` covariates."""
+        assert self.scales is not None
+        items = {item.name: item for item in self.covariates}
+
+        def samplers(name: str) -> Sequence[Sampler]:
+            with suppress(InputError):
+                return self.samplers(items[name], time, at_points=False)
+            return given.get(name, ())
+
+        return self.scales.map_at(time, samplers)
+
+    def samplers(self, item: Covariate, time: str | None, at_points: bool) -> list[Sampler]:
+        """Return where to look a covariate up, at new points or on a new grid.
+
+        With no `time`, each place has its own.
+        """
         if item.name not in self.layers and item.file:
-            self.layers[item.name] = Layer.of(item.open_steps())
-        samplers = self.layers[item.name].at(time) if item.name in self.layers else ()
+            self.layers[item.name] = Layer.of(item.open_steps(), smooth=True)
+        samplers: Sequence[Sampler] = ()
+        if layer := self.layers.get(item.name):
+            samplers = layer.by_row() if time is None else layer.at(time)
         if samplers and not item.from_inputs and at_points:
             return [*samplers]
         if gridded := [sampler for sampler in samplers if sampler.locator.is_gridded]:

@@ -23,6 +23,7 @@ from msss.fit.tracks.field import TrackFit
 from msss.geo import get_region
 from msss.geo.extent import Extent
 from msss.geo.regions import is_everywhere
+from msss.io.broad_scales import slopes_table
 from msss.io.by_date import DateWork
 from msss.io.inputs import Inputs
 from msss.predict.domain import Domain
@@ -69,18 +70,18 @@ class FittedField:
         cls,
         inputs: Inputs,
         settings: FitSettings,
-        domain: Domain | None,
+        domain: Domain,
         cache: Cache,
         only: Collection[str] | None = None,
     ) -> Self:
         """Fit every date of some inputs, or `only` some. At least one must succeed."""
         timeline = inputs.timeline
-        fit = fit_field(inputs.dates, settings, cache, timeline, only)
+        fit = fit_field([*map(domain.complete, inputs.dates)], settings, cache, timeline, only)
         failures = by_spoken_time(fit.failures, timeline)
         if not fit.summaries:
             time, reason = next(iter(failures.items()))
             raise InputError(f"All {len(failures):,} scenes failed. The first, {time}: {reason}")
-        counts, domain = fit.counts(fit.summaries) + inputs.undated, domain or Domain.of(inputs)
+        counts = fit.counts(fit.summaries) + inputs.undated
         spacing_km = min(summary["extent"]["spacing_km"] for summary in fit.summaries.values())
         domain = replace(domain, surface=Surface.of(inputs, counts.count, spacing_km))
         failures |= inputs.failures
@@ -101,6 +102,13 @@ class FittedField:
         return calibration.table(
             self.counts.count, median(filter(None, noises)) if any(noises) else 0
         )
+
+    @property
+    def covariate_slopes(self) -> pd.DataFrame:
+        """Each covariate's slope, the median over the dates, by scale where that matters."""
+        by_date = [summary["model"]["covariates"] for summary in self.fit.summaries.values()]
+        effects = pd.DataFrame([{name: one[name]["mean"] for name in one} for one in by_date])
+        return slopes_table(effects.median().to_dict(), self.domain.scales)
 
     @cached_property
     def observed_masks(self) -> dict[str, ObservedMask]:

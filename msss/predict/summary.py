@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from msss.data.observations import BROAD
 from msss.data.times import spoken
 from msss.fit.sources.calibration import sources_in_words
+from msss.io.broad_scales import slopes_in_words
 from msss.io.mosaic import MosaicLocator
 from msss.io.observations import count_attributes
 from msss.io.pixels import crop
@@ -52,7 +54,7 @@ def fill_attributes(fitted: FittedField) -> dict[str, Any]:
     design = fitted.fit.settings.design
     return count_attributes(fitted.counts) | {
         "observations": fitted.counts.count,
-        "covariates": design.names,
+        "covariates": [name for name in design.names if name != BROAD],
         "transform": fitted.fit.settings.transform,
         **decisions(fitted),
         "seed": fitted.seed,
@@ -95,7 +97,8 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
             f"{places['wild']:,} filled values lie well outside {observed}. To extrapolate less, "
             "give --max-distance-km or a smaller --region."
         )
-    for name in dict.fromkeys(key for model in _described(fitted) for key in model["covariates"]):
+    names = dict.fromkeys(key for model in _described(fitted) for key in model["covariates"])
+    for name in (name for name in names if name != BROAD):
         effects = [*filter(None, (model["covariates"].get(name) for model in _described(fitted)))]
         if len(effects) == 1:
             mean, lower, upper = (effects[0][key] for key in ("mean", "lower", "upper"))
@@ -103,6 +106,8 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
         elif effects:
             low, mid, high = np.quantile([effect["mean"] for effect in effects], [0, 0.5, 1])
             lines.append(f"Effect of {name}: {mid:.3g} (by date: {low:.3g} to {high:.3g}).")
+    if fitted.domain.scales:
+        lines += slopes_in_words(fitted.covariate_slopes)
     return lines + fitted.fit.settings.design.notes
 
 

@@ -316,7 +316,8 @@ class Target:
         }
         area, surface = self.area_at(at.time), None if self.is_everywhere else domain.surface
         cells = Cells(self.locator, area, domain.satellites, mask or (), covariates, surface)
-        return replace(cells, rows=at.rows, seconds=at.seconds)
+        broad = domain.scales.reader(domain.broad(at.time, covariates)) if domain.scales else None
+        return replace(cells, rows=at.rows, seconds=at.seconds, broad=broad)
 
     def _output_times(
         self, timeline: Times, observed: Sequence[Date], wanted: Sequence[str] | None
@@ -362,11 +363,12 @@ class Target:
         """Return where to look a covariate up: first among the variables of the places' input."""
         if item.name not in self._layers:
             self._layers[item.name] = self._find(item)
+        time = at.time if at.seconds is None else None
         if not (given := self._layers[item.name]):
-            return domain.samplers(item, at.time, self.is_points)
+            return domain.samplers(item, time, self.is_points)
         samplers = [*given.at(at.time)]
         with suppress(InputError):  # the covariate's file, for any blanks, may have moved
-            samplers += () if item.from_inputs else domain.samplers(item, at.time, self.is_points)
+            samplers += () if item.from_inputs else domain.samplers(item, time, self.is_points)
         return samplers
 
     def _find(self, item: Covariate) -> Layer | None:
@@ -376,9 +378,10 @@ class Target:
             assert places is not None
             if found := places.catalog.find(name, places.variable):
                 if found.lies_on(places.variable):
-                    return Layer.of([places.sibling(found)], self.locator)
+                    return Layer.of([places.sibling(found)], self.locator, smooth=True)
                 system = grid.crs if grid.places is None else None
-                return Layer.of(open_steps(places.catalog, found.name, crs=system), self.locator)
+                steps = open_steps(places.catalog, found.name, crs=system)
+                return Layer.of(steps, self.locator, smooth=True)
         return None
 
 

@@ -292,9 +292,8 @@ class CrossValidation:
         def task_for(date: Date) -> Task:
             date_fit = fitted.fit.at(date.time)
             assert date_fit is not None
-            return partial(
-                scoring.score, date_fit, rules[date.time], date, nearest[date.time], self._level
-            )
+            whole, rule = fitted.domain.complete(date), rules[date.time]
+            return partial(scoring.score, date_fit, rule, whole, nearest[date.time], self._level)
 
         keys = {
             time: [summaries[time]["key"], rules[time].name, self._level]

@@ -13,7 +13,7 @@ from msss.data.times import Times
 from msss.errors import InputError
 from msss.geo import Region
 from msss.io.cf.coordinates import NoCoordinatesError
-from msss.io.covariates import Covariate, Layer, Sampler
+from msss.io.covariates import RESERVED, Covariate, Layer, Sampler
 from msss.io.dates import Date
 from msss.io.dating.files import dated, path_of, periods, with_date_column
 from msss.io.dating.names import PathDates
@@ -127,7 +127,7 @@ class Opener:
             elif attached := labelled.attach(self.origins, item):
                 self._ancillaries[name] = attached
             elif not item.from_inputs:
-                self._external[name] = self._open_layer(item)
+                self._external[name] = self._open_layer(item, smooth=name not in RESERVED)
 
     @property
     def files(self) -> list[str]:
@@ -176,7 +176,10 @@ class Opener:
 
         def scene(step: Field) -> Scene:
             locator = locators[id(step.grid)]
-            layers = {name: [Sampler(step.sibling(within[name]), locator)] for name in within}
+            layers = {
+                name: [Sampler(step.sibling(within[name]), locator, smooth=name not in RESERVED)]
+                for name in within
+            }
             bare = Scene(
                 step, locator, rule, self.keep, satellite, {}, (), (), conversion=conversion
             )
@@ -204,9 +207,10 @@ class Opener:
         """Return the scenes of one date's steps. With `timed`, they give each pixel's time."""
         alike: dict[tuple, tuple[dict, list[TimeStep]]] = {}
         for step in steps:
-            layers = {name: layer.at(step.time) for name, layer in self._external.items()}
-            key = (step.scene, *map(id, layers.values()))
-            alike.setdefault(key, (layers, []))[1].append(step)
+            key = (step.scene, *(layer.span_of(step.time) for layer in self._external.values()))
+            if key not in alike:
+                alike[key] = {name: one.at(step.time) for name, one in self._external.items()}, []
+            alike[key][1].append(step)
         timed |= any(len({step.seconds for step in some}) > 1 for _, some in alike.values())
         scenes = []
         for (scene, *_), (layers, members) in alike.items():
@@ -258,7 +262,7 @@ class Opener:
         # A table's columns were listed anew, without what is known of their product.
         return catalog if catalog is described or catalog.table.stored else with_product(catalog)
 
-    def _open_layer(self, item: Covariate) -> Layer:
+    def _open_layer(self, item: Covariate, smooth: bool) -> Layer:
         try:
             steps = item.open_steps()
         except NoCoordinatesError:
@@ -268,7 +272,7 @@ class Opener:
                 f"The array {item.name!r} is not on the field's grid, and does not say where it "
                 "lies. Put it on that grid first, as with its interp_like method."
             ) from None
-        return Layer.of(steps)
+        return Layer.of(steps, smooth=smooth)
 
     def _variables_within(self, first: Field) -> dict[str, Variable]:
         """Find the ancillaries among an input's variables. A station's value beats a grid's."""
