@@ -245,7 +245,7 @@ def is_date(time: str) -> bool:
 
 def is_day(time: str) -> bool:
     """Tell a bare date, which stands for its whole day, from a moment such as its midnight."""
-    return re.fullmatch(r"\d{4}-\d\d-\d\d", time) is not None
+    return len(time) == len("2020-07-15") and bool(re.fullmatch(r"\d{4}-\d\d-\d\d", time))
 
 
 def time_order(time: str) -> float | str:

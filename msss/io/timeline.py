@@ -1,7 +1,7 @@
 """The times of the inputs' steps and rows, and which steps make one date."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +74,7 @@ def rows_by_period(
 def _grouped(values: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     order = np.flatnonzero(known)[np.argsort(values[known], kind="stable")]
     distinct, starts = np.unique(values[order], return_index=True)
-    return distinct, np.split(order, starts[1:]) if order.size else []
+    return distinct, [order[start:end] for start, end in pairwise([*starts.tolist(), len(order)])]
 
 
 class TimeStep(NamedTuple):

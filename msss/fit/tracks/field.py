@@ -12,7 +12,6 @@ import numpy as np
 
 from msss.data.times import Times, is_date
 from msss.fit.design import Columns, Design
-from msss.fit.draws import draw_noise
 from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
 from msss.fit.tracks.model import DAY, Encoding, TrackModel
@@ -46,12 +45,12 @@ class TrackEpochFit(EpochFit):
             noise *= encoding.weight / (weights * encoding.scale.slope(mean) ** 2)
         return Predictive(encoding.scale, mean, variance, noise, process.t_df)
 
-    def latent_draws(self, at: Columns, count: int, seed: int) -> np.ndarray:
-        """Return joint draws on the model's scale. One seed gives the same fields at all times."""
-        mean, errors = self.kriging.draw(*self._places(at), count, seed)
+    def draws(self, at: Columns, count: int, seed: int, noisy: bool) -> np.ndarray:
+        """Return joint draws, a row a place. One seed gives the same fields at all times."""
+        mean, errors = self.kriging.draw(*self._places(at), count, seed, noisy)
         levels = np.random.default_rng(seed).uniform(size=count)
         errors *= student_t.factors_at(self.kriging.process.t_df, levels)
-        return errors + (mean + self.encoding.centre)[:, None]
+        return self.encoding.scale.inverse(errors + (mean + self.encoding.centre)[:, None])
 
     def _places(self, at: Columns) -> tuple[np.ndarray, np.ndarray]:
         lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
@@ -120,11 +119,7 @@ class TrackFit(Fit):
         seed = as_seed(rng)
         for time, at in requests:
             if isinstance(fit := self.at(time), TrackEpochFit):
-                drawn = fit.latent_draws(at, count, seed)
-                if noisy:
-                    new = fit.predictive(at)
-                    drawn += draw_noise(new.noise_variance, new.t_df, count, rng)
-                yield fit.encoding.scale.inverse(drawn)
+                yield fit.draws(at, count, seed, noisy)
 
     def epochs_around(self, seconds: float) -> tuple[str, ...]:
         """Return the epochs of a time's block and those beside it, unless the sample has all."""

@@ -4,6 +4,7 @@ Only a sample of those terms is used, from late in the order, where neighbours a
 its start, where they are far apart. So the cost does not depend on the number of rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ _TERMS, _NEIGHBOURS = 2400, (12, 8, 8, 4)
 # The logarithms of the parameters have weak normal priors about their first guesses, and those of
 # a scale's two squared ranges a firmer one on their difference.
 _PRIOR_SD, _ANISOTROPY_SD = 3.0, 0.6
-_MOST_STEPS, _LEAST_GAIN = 25, 0.5
+_MOST_STEPS, _LEAST_GAIN = 20, 1.0
 # As a share of the field's variance, which keeps every matrix positive definite.
 _LEAST_NOISE = 1e-8
 # With so many degrees of freedom, Student's t is as good as normal.
@@ -39,7 +40,9 @@ class _Terms(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, rows: TrackRows, metrics: np.ndarray, most: int) -> "_Terms":
+    def of(
+        cls, rows: TrackRows, metrics: np.ndarray, most: int, gaps: Sequence[float] = ()
+    ) -> "_Terms":
         parts, end = list[tuple](), rows.size
         thinning = max((rows.size / most) ** (1 / 3), 3.0)
         while end > 1:
@@ -49,7 +52,7 @@ class _Terms(NamedTuple):
             parts.append((positions, *search.find(rows.points[positions], _NEIGHBOURS)))
             end = min(end - size, int(end / thinning)) if end > most else end - size
         times = rows.points[:, 3] - rows.points[:, 3].min()
-        for gap in _GAPS:
+        for gap in gaps:
             is_hidden = times // (gap * times.max() or 1) % 4 == 1
             if (positions := np.flatnonzero(is_hidden)[: min(most // 6, rows.size // 10)]).size:
                 kept = np.flatnonzero(~is_hidden)
@@ -93,7 +96,7 @@ def first_guess(rows: TrackRows) -> Process:
 
 def estimate(rows: TrackRows, start: Process, prior: Process, is_rough: bool = False) -> Process:
     """Return the likeliest process near the `prior` one, with the metrics that suit it."""
-    terms = _Terms.of(rows, start.metrics, _TERMS // 3 if is_rough else _TERMS)
+    terms = _Terms.of(rows, start.metrics, *((_TERMS // 3, ()) if is_rough else (_TERMS, _GAPS)))
     process, found = _maximise(rows, terms, start, _parameters(prior))
     metrics = Neighbours(rows.points, start.metrics).metrics_for(process.scales)
     return _calibrated(replace(process, metrics=metrics), found)

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from msss.runtime.parallel import map_slices
 from msss.temporal.kriging.covariance import LASTING, PASSING, Systems, solve
-from msss.temporal.kriging.rows import Neighbours, TrackRows
-from msss.temporal.kriging.simulation import prior_draws, row_noise
+from msss.temporal.kriging.rows import Neighbours, TrackRows, keys_of
+from msss.temporal.kriging.simulation import keyed_noise, prior_draws
 
 #: The prior degrees of freedom of the local variance, against one for each neighbour.
 LOCAL_DF = 10
@@ -102,12 +102,12 @@ class Kriging:
         return Kriged(*np.hstack([np.zeros((3, 0)), *parts]))
 
     def draw(
-        self, points: np.ndarray, columns: np.ndarray, count: int, seed: int
+        self, points: np.ndarray, columns: np.ndarray, count: int, seed: int, noisy: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean, and `count` joint draws of its normal errors, a row a point.
 
         Each draw is what kriging misses of a simulated field, from simulated rows. A `seed`
-        gives the same fields, whatever the points.
+        gives the same fields, whatever the points. If `noisy`, they are of new rows.
         """
         process, rows = self.process, self.rows
         normal = np.random.default_rng([seed, 0]).standard_normal((len(process.slopes), count))
@@ -120,10 +120,14 @@ class Kriging:
             given = rows.take(used)
             fields = prior_draws(process.scales, np.r_[given.points, points[part]], count, seed)
             seen, errors = np.split(fields, [len(used)])
-            seen += np.sqrt(process.noise_of(given))[:, None] * row_noise(given, count, seed)
+            keys = keys_of(given.points) + given.values.view(np.uint64)
+            seen += np.sqrt(process.noise_of(given))[:, None] * keyed_noise(keys, count, seed)
             starts = np.arange(len(near) + 1) * near.shape[1]
             errors -= sparse.csr_array((weights.ravel(), which.ravel(), starts)) @ seen
             errors = np.sqrt(factor)[:, None] * errors + missed @ slope_errors
+            if noisy:
+                noise = keyed_noise(keys_of(points[part]), count, seed + 1)
+                errors += np.sqrt(kriged.local * process.noise)[:, None] * noise
             return np.c_[kriged.mean, errors]
 
         found = np.vstack(

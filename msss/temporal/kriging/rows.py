@@ -15,6 +15,14 @@ NEIGHBOURS = (16, 12, 12, 12)
 _SPARSEST = 1000
 
 
+def keys_of(points: np.ndarray) -> np.ndarray:
+    """Return each point's hash, which a metre or a second changes, but not mere rounding."""
+    keys = np.zeros(len(points), np.uint64)
+    for axis in np.rint(points * [1e3, 1e3, 1e3, 86_400]).astype(np.int64).T:
+        keys = mix(keys + axis.view(np.uint64))
+    return keys
+
+
 class TrackRows(NamedTuple):
     """Values at some `points`, each with its precision and its covariates.
 
@@ -36,16 +44,9 @@ class TrackRows(NamedTuple):
         """Return some of the rows."""
         return TrackRows(*(part[wanted] for part in self))
 
-    def keys(self) -> np.ndarray:
-        """Return each row's hash, which a metre or a second changes, but not mere rounding."""
-        keys = np.zeros(self.size, np.uint64)
-        for axis in np.rint(self.points * [1e3, 1e3, 1e3, 86_400]).astype(np.int64).T:
-            keys = mix(keys + axis.view(np.uint64))
-        return keys
-
     def distinct(self) -> np.ndarray:
         """Return the positions that sort the rows. Of those that are alike, the first is listed."""
-        identity = self.values.astype(np.float32), self.keys()
+        identity = self.values.astype(np.float32), keys_of(self.points)
         order = np.lexsort(identity)
         is_new = np.ones(self.size, bool)
         is_new[1:] = np.any([np.diff(part[order]) != 0 for part in identity], axis=0)

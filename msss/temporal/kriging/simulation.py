@@ -5,7 +5,6 @@ from scipy import special, stats
 
 from msss.kernels.hashing import mix
 from msss.temporal.kriging.covariance import ACROSS, ALONG, LASTING, PASSING, RATE, SMOOTH
-from msss.temporal.kriging.rows import TrackRows
 
 # So many draws share their waves, of which each part of each scale has so many.
 _DRAWS_AT_ONCE, _WAVES = 25, 48
@@ -50,8 +49,7 @@ def _waves(scales: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np
     return np.vstack([in_space, [rates]]).reshape(4, -1) / (2 * np.pi), np.sqrt(variance).ravel()
 
 
-def row_noise(rows: TrackRows, count: int, seed: int) -> np.ndarray:
-    """Return standard normal numbers that depend only on the row, the draw and the seed."""
-    keys = rows.keys() + mix(rows.values.view(np.uint64))
-    draws = mix(np.arange(count, dtype=np.uint64) + np.uint64(seed))
+def keyed_noise(keys: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Return standard normal numbers that depend only on the key, the draw and the seed."""
+    draws = mix(np.arange(count, dtype=np.uint64) + mix(np.array([seed], np.uint64)))
     return special.ndtri(((mix(keys[:, None] + draws) >> np.uint64(12)) + 0.5) / 2.0**52)
