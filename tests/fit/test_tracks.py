@@ -96,6 +96,47 @@ def test_a_row_with_a_time_is_predicted_as_a_place_at_that_time(mapper):
     assert grid["mean"].notnull().all()
 
 
+def test_the_distribution_and_noisy_draws_follow_each_rows_time(mapper, hidden):
+    rows = hidden[PLACES].sample(40, random_state=0)
+    found = mapper.predict(rows, draws=400)
+    np.testing.assert_allclose(mapper.predict_distribution(rows).sd, found.sd)
+    draws = found.filter(like="draw_").to_numpy()
+    inside = (found[["lower"]].to_numpy() < draws) & (draws < found[["upper"]].to_numpy())
+    assert inside.mean() == pytest.approx(0.95, abs=0.02)
+
+
+def test_max_gap_goes_by_each_rows_time(table, mapper):
+    times = table.time.max() + pd.to_timedelta(["-2D", "1h", "5h"])
+    found = mapper.predict(pd.DataFrame({"lon": 4.0, "lat": 46.0, "time": times}), max_gap="3h")
+    assert found["mean"].notna().tolist() == [True, True, False]
+
+
+def test_fill_maps_tracks_and_lists_stations_at_given_times(table):
+    grid = msss.fill(table[:300], every="10h", spacing_km=200, max_distance_km=300, random_state=0)
+    np.testing.assert_array_equal(grid.time, pd.date_range(START, periods=3, freq="10h"))
+    assert (grid["mean"].notnull() == (grid.distance_to_data <= 300)).all()
+    station = np.arange(90) % 3
+    stations = observed(station, 40.0 + station**2, pd.Index(np.arange(90) / 31))
+    found = msss.fill(stations, every="1D", random_state=0)
+    assert (found.groupby("time").size().to_numpy() == [3, 3, 3]).all()
+    np.testing.assert_allclose(found.filled, truth(found), atol=0.4)
+
+
+def test_dates_fitted_alone_need_the_rows_pooled(table):
+    with pytest.raises(InputError, match=r"times of their own.*window_minutes"):
+        msss.fill(table, across_time=False)
+
+
+def test_a_second_sensor_is_levelled(table, mapper, hidden):
+    given = table[~in_gaps(table)]
+    is_second = given.index % 2 == 1
+    given = given.assign(value=given.value + 2 * is_second, sensor=np.where(is_second, "b", "a"))
+    both = fitted(given, source="sensor", reference="a")
+    assert both.sources_.offset["b"] == pytest.approx(2, abs=0.15)
+    clean, found = (scores(one.predict(hidden[PLACES]), hidden.value) for one in (mapper, both))
+    assert found[0] < 1.15 * clean[0]
+
+
 def test_a_forecast_falls_back_to_what_lasts_and_its_sd_levels_off(table, mapper):
     last = table[PLACES].iloc[-1:]
     leads = pd.to_timedelta(["10min", "6h", "2D", "1000D", "2000D"])
