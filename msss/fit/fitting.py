@@ -56,6 +56,12 @@ def fit_field(
     Work that is in the `cache` already is not done again. The published model never borrows.
     With `only` some times, the other epochs inform those, and get no fit of their own.
     """
+    if times.period and not settings.may_borrow:
+        raise InputError(
+            "The rows have times of their own, which only the default model with across_time can "
+            "fit. Or pool them with window_minutes (--window-minutes): 1440 for a map of each day, "
+            "1e9 for one map of all, or 0 for one of each time."
+        )
     if not settings.is_series:
         epochs = [LoadedEpoch.of(epochs[0])]
     floor = log_floor(epochs, settings, cache, times, _fit_as_set)

@@ -15,14 +15,13 @@ from msss.errors import InputError, listing
 from msss.geo.zones import get_zones
 from msss.io.inputs import Data
 from msss.io.options import ReadOptions
-from msss.io.pixels import whole
 from msss.io.remote.recent import reusing_files
 from msss.mapping import display, stored
 from msss.mapping.options import READ_SETTINGS, Settings, fit_inputs, open_data
 from msss.mapping.update import open_new, updated
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
-from msss.predict.domain import NOWHERE
+from msss.predict.distribution import distribution
 from msss.predict.draws import sample
 from msss.predict.field import FittedField
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
@@ -266,21 +265,11 @@ class Mapper(Settings, BaseEstimator):
     ) -> Predictive:
         """Return the distribution of a new observation at each row of a table, at one time.
 
+        After a fit to tracks, each row may have a time of its own instead.
         It has ``mean``, ``sd``, ``interval(level)``, ``quantile(p)``, ``cdf(y)`` and ``crps(y)``.
         """
         target = self.field_.target(places, OutputOptions(), time, reading)
-        if (count := len(target.times)) > 1:
-            raise InputError(f"A distribution is for one time, not {count:,}. Give time.")
-        cells = target.cells(self.field_.domain, target.times[0])
-        wanted, at = cells.predictable(whole(target.locator.grid))
-        if not wanted.all():
-            raise InputError(
-                f"{np.count_nonzero(~wanted):,} of the places are {NOWHERE} or short of a "
-                f"covariate, first row {np.argmin(wanted):,}. Leave them out."
-            )
-        fit = self.field_.fit.at(target.times[0].time)
-        assert fit is not None
-        return fit.predictive(at)
+        return distribution(self.field_, target)
 
     @shown()
     @reusing_files()

@@ -129,7 +129,8 @@ class LayerMaker:
                 put("depth", self.fit.depth(at))
             filled = new.mean[np.isnan(observed[wanted])]
             counts["filled"], counts["predicted"] = len(filled), len(new)
-            if obs and obs.count:
+            # The rows of one period of tracks may all lie in one corner.
+            if obs and obs.count and not (self.date and self.date.period):
                 low, high = obs.counts.low, obs.counts.high
                 reach = _WILD * (high - low) + 1e-9 * abs(high)
                 counts["wild"] = np.count_nonzero(np.abs(filled - (low + high) / 2) > reach)

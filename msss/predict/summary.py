@@ -70,7 +70,8 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
     dates = f" on {share} dates, {first} to {last}" * (len(times) > 1)
     if fitted.fit.times.period:
         first, last = spoken([times[0], (fitted.fit.times.ends or times)[-1]])
-        dates = f" at their own times, {first} to {last}"
+        period = in_words(fitted.fit.times.period, fitted.fit.times.is_dated)
+        dates = f" at their own times, {first} to {last}, in periods of {period}"
     elif fitted.fit.borrows and len(fitted.fit.summaries) + len(fitted.fit.failures) < len(times):
         dates += ", borrowing from the others"
     level = metadata.level_in_words(result.options.interval)

@@ -109,6 +109,7 @@ class Opener:
     def __post_init__(self) -> None:
         self._locators: dict[str, Locator] = {}
         self._units: dict[str, Unit] = {}  # the first of each dimension
+        self._seconds: dict[Field, np.ndarray] = {}
         self.path_dates = PathDates(map(path_of, self.origins), self.time_from_name)
         # The covariates, mask and errors to read. The last two go by names that no covariate has.
         self._ancillaries = {
@@ -218,7 +219,7 @@ class Opener:
             seconds: float | Field = members[0].seconds
             if members[0].rows is not None:
                 rows = np.sort(np.concatenate([step.rows for step in members]))
-                seconds = _row_seconds(scene.field, members) if timed else seconds
+                seconds = self._row_seconds(scene.field, members) if timed else seconds
             within = {
                 name: [replace(sampler, rows=rows) for sampler in samplers]
                 for name, samplers in _layers_of(scene).items()
@@ -247,6 +248,16 @@ class Opener:
             layers[name] = Layer(Times(times, calendar), steps)
         layers.pop("error", None)
         return layers, layers.pop("value", None)
+
+    def _row_seconds(self, points: Field, steps: list[TimeStep]) -> Field:
+        """Return the times of some steps' rows, in an array that all the list's scenes share."""
+        if points not in self._seconds:
+            self._seconds[points] = np.full(points.grid.shape, np.nan)
+        seconds, sizes = self._seconds[points], {points.grid.dims[0]: points.grid.shape[0]}
+        for step in steps:
+            seconds[step.rows] = step.seconds
+        variable = Variable("time", sizes, seconds.dtype, {}, seconds)
+        return replace(points, variable=variable, missing=())
 
     def _describe(self, origin: Origin, name: str) -> Catalog:
         catalog = describe(origin, self.choices["group"])
@@ -339,14 +350,6 @@ def _with_layers(scene: Scene, layers: Mapping[str, Sequence[Sampler]]) -> Scene
     covariates = dict(layers)
     mask, error = covariates.pop("value", ()), covariates.pop("error", ())
     return replace(scene, covariates=covariates, mask=mask, error=error)
-
-
-def _row_seconds(points: Field, steps: list[TimeStep]) -> Field:
-    seconds = np.full(points.grid.shape, np.nan)
-    for step in steps:
-        seconds[step.rows] = step.seconds
-    sizes = {points.grid.dims[0]: len(seconds)}
-    return replace(points, variable=Variable("time", sizes, seconds.dtype, {}, seconds), missing=())
 
 
 def _same_values(first: list[Sampler], second: list[Sampler]) -> bool:
