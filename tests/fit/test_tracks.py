@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import msss
 from msss.errors import InputError
@@ -185,6 +186,16 @@ def test_covariates_errors_and_logs_apply(table):
     np.testing.assert_allclose(mapper.predict(given[::40])["mean"], value[::40], rtol=0.06)
     with pytest.raises(InputError, match="'depth' is constant"):
         fitted(given.assign(depth=1.0), covariates=["depth"])
+
+
+def test_a_covariate_that_varies_in_time_is_read_at_each_rows_time(table, mapper, hidden):
+    hours = pd.date_range(START, periods=11 * 24, freq="h")
+    tide = xr.DataArray(np.sin(np.arange(len(hours)) / 2), {"time": hours}, name="tide")
+    tide = tide.expand_dims(lat=[35.0, 55.0], lon=[-5.0, 15.0], axis=[1, 2])
+    values = table.value + np.sin((table.time - START) / pd.Timedelta("2h"))
+    tidal = fitted(table.assign(value=values)[~in_gaps(table)], covariates=[tide])
+    plain = scores(mapper.predict(hidden[PLACES]), hidden.value)[0]
+    assert scores(tidal.predict(hidden[PLACES]), values[hidden.index])[0] < 1.1 * plain
 
 
 def test_stations_with_irregular_times_keep_their_levels_and_the_daily_cycle():

@@ -46,7 +46,7 @@ def are_tracks(epochs: Sequence[Epoch], times: Times) -> bool:
         return False
     dates = []
     for epoch in first:
-        with suppress(InputError):  # the fit will report it
+        with suppress(Exception):  # the fit will report it
             if (obs := epoch.read()).count:
                 lon, lat = map(np.asarray, places_of(obs))
                 dates.append((lon, lat))
