@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from msss.kernels.medians import medians
 from msss.runtime.cache import scratch
 from msss.runtime.compiled import kernel
+from msss.temporal.changes.surroundings import Surroundings
 from msss.temporal.pyramid import Sites
 from msss.temporal.scales import LEAST_A_DATE
 
@@ -15,7 +16,7 @@ from msss.temporal.scales import LEAST_A_DATE
 ABRUPT = 4.0
 _SAMPLED = 1000
 # A level is the mean of at most so many values on its side of a change.
-_VALUES_A_LEVEL = 4
+_VALUES_A_LEVEL = 16
 # If values are normal, a usual step is so many median steps, and so many sd of one value.
 _IN_MEDIANS, _IN_SD = 2.44, 2.33
 
@@ -48,17 +49,19 @@ def find_change_points(values: np.ndarray, days: np.ndarray, sites: Sites) -> Ch
         return None
     start = starts[end, site].astype(np.int64)
     sizes = steps[end, site] / _site_factors(values, level, usual, site)
-    continues = np.append(False, (np.diff(site) == 0) & (start[1:] == end[:-1]))
-    continues[1:] &= sizes[1:] * sizes[:-1] > 0
-    # A melt over a few dates is judged whole.
-    run = np.cumsum(~continues) - 1
-    totals = np.abs(np.bincount(run, sizes))
-    kept = _are_changes(totals, site[~continues], sites)[run]
+    kept = _are_changes(sizes, site, sites) | _are_changes(-sizes, site, sites)
     if not kept.any():
         return None
+    site, start, end, sizes = site[kept], start[kept], end[kept], sizes[kept]
+    continues = np.append(False, (np.diff(site) == 0) & (start[1:] == end[:-1]))
+    continues[1:] &= sizes[1:] * sizes[:-1] > 0
+    # What is slight beside a site's largest change is the noise of its new state, as of snow.
+    run, largest = np.cumsum(~continues) - 1, np.zeros(len(sites))
+    totals = np.abs(np.bincount(run, sizes))[run]
+    np.maximum.at(largest, site, totals)
+    kept = ABRUPT * totals > largest[site]
     site, start, end, continues = site[kept], start[kept], end[kept], continues[kept]
-    size = np.zeros(len(site))
-    _measure(values, level, site, start, end, size)
+    size = _sizes(values, level, sites, site, start, end)
     return ChangePoints(site, start, end, size, continues, (usual / _IN_SD) ** 2)
 
 
@@ -115,8 +118,10 @@ def _steps(
             if np.isnan(values[date, site]):
                 continue
             if start >= 0:
-                step = values[date, site] - level[date] - (values[start, site] - level[start])
-                if abs(step) > ABRUPT / 2 * usual[start, date]:
+                whole = values[date, site] - values[start, site]
+                step = whole - (level[date] - level[start])
+                # A site that stood still while others moved has not changed.
+                if min(abs(step), abs(whole)) > ABRUPT / 2 * usual[start, date]:
                     steps[date, site], starts[date, site] = step / usual[start, date], start
             start = date
 
@@ -130,11 +135,11 @@ def _site_factors(
     for row, common, out in zip(values, level, steps, strict=True):
         now = row[distinct] - common
         out[:], last = np.abs(now - last), np.where(np.isnan(now), last, now)
-    return np.fmax(_IN_MEDIANS * medians(steps, 2 * _VALUES_A_LEVEL) / usual, 1)[which]
+    return np.fmax(_IN_MEDIANS * medians(steps, LEAST_A_DATE * 2 // 3) / usual, 1)[which]
 
 
 def _are_changes(sizes: np.ndarray, site: np.ndarray, sites: Sites) -> np.ndarray:
-    """Return which large steps are changes, given their sizes in usual steps.
+    """Return which large steps are changes upward, given their sizes in usual steps.
 
     Real fields have heavy tails, which thin out steadily. Changes lie beyond a gap: there are over
     twice as many of them as steps that fall just short.
@@ -151,17 +156,43 @@ def _are_changes(sizes: np.ndarray, site: np.ndarray, sites: Sites) -> np.ndarra
     faint = np.flatnonzero((largest < limit) & (largest >= limit / 2))
     is_near = largest >= limit
     is_near[faint] = np.isfinite(near.query(sites.position[faint], distance_upper_bound=3)[0])
-    # What is slight beside a site's largest change is the noise of its new state, as of snow.
-    return is_near[site] & (sizes >= np.maximum(limit / 2, largest[site] / ABRUPT))
+    return is_near[site] & (sizes >= limit / 2)
+
+
+def _sizes(
+    values: np.ndarray,
+    level: np.ndarray,
+    sites: Sites,
+    site: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
+) -> np.ndarray:
+    """Return each change's size, less what the changed sites around it did gradually meanwhile.
+
+    Otherwise a site that was seen late would have a smaller fall of snow, for its having aged.
+    """
+    changed, column = np.unique(site, return_inverse=True)
+    records, quiet = (scratch((len(values), len(changed)), alike=2) for _ in range(2))
+    records[:], (rough, size) = values[:, changed] - level[:, None], np.zeros((2, len(site)))
+    _measure(records, column, start, end, 1, rough)
+    quiet[end, column] = rough
+    np.subtract(records, np.cumsum(quiet, 0, out=quiet), out=quiet)
+    quiet -= np.nanmean(quiet, 0)
+    around = Surroundings(sites[changed])
+    for record, row in zip(records, quiet, strict=True):
+        sums, counts = around.sum(np.column_stack([np.nan_to_num(row), np.isfinite(row)])).T
+        record -= sums / np.maximum(counts, 1e-30)
+    _measure(records, column, start, end, _VALUES_A_LEVEL, size)
+    return np.where(size * rough > 0, size, rough)
 
 
 @kernel
 def _measure(
     values: np.ndarray,
-    level: np.ndarray,
     site: np.ndarray,
     start: np.ndarray,
     end: np.ndarray,
+    most: int,
     size: np.ndarray,
 ) -> None:
     """Set each change's `size`: the mean of a few values after it, less that of a few before."""
@@ -171,6 +202,6 @@ def _measure(
         for begin, stop, way in ((start[i], first - 1, -1), (end[i], last + 1, 1)):
             total, count = 0.0, 0
             for date in range(begin, stop, way):
-                if count < _VALUES_A_LEVEL and not np.isnan(values[date, site[i]]):
-                    total, count = total + values[date, site[i]] - level[date], count + 1
+                if count < most and not np.isnan(values[date, site[i]]):
+                    total, count = total + values[date, site[i]], count + 1
             size[i] += way * total / count

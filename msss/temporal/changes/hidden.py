@@ -8,7 +8,8 @@ from scipy.spatial import KDTree
 
 from msss.runtime.cache import scratch
 from msss.temporal.changes.detection import find_change_points
-from msss.temporal.changes.timing import Surroundings, progress_of, unseen_changes
+from msss.temporal.changes.surroundings import Surroundings
+from msss.temporal.changes.timing import progress_of, unseen_changes
 from msss.temporal.persistence import lasting_field
 from msss.temporal.pyramid import Sites
 
@@ -24,9 +25,10 @@ class HiddenChange(NamedTuple):
     Attributes
     ----------
     site : ndarray
-    size, done, gradual : ndarray
+    size, done, gradual, spread : ndarray
         The change between the site's values on either side of the gap, the expected share of it
-        that has happened, and the chance that it passes through values in between.
+        that has happened, the chance that it passes through values in between, and then that
+        share's sd.
     missed_chance, missed_size, missed_sd : ndarray
         The same for a change that only the sites around have shown.
     level_sd : ndarray
@@ -37,6 +39,7 @@ class HiddenChange(NamedTuple):
     size: np.ndarray
     done: np.ndarray
     gradual: np.ndarray
+    spread: np.ndarray
     missed_chance: np.ndarray
     missed_size: np.ndarray
     missed_sd: np.ndarray
@@ -58,14 +61,12 @@ class HiddenChange(NamedTuple):
 
         The components are after, midway, before, and in a change that was missed.
         """
-        size, done, gradual, chance, missed, missed_sd, sd = (
+        size, done, gradual, spread, chance, missed, missed_sd, sd = (
             part.astype(float) for part in self[1:]
         )
         states = np.array([(1 - gradual) * done, gradual, (1 - gradual) * (1 - done)])
         means = np.array([size * (1 - done), 0 * size, -size * done, missed]) - chance * missed
-        # Midway is as wide as it can be while two sd on either side stay between the two levels.
-        midway = np.abs(size) * done * (1 - done) / 2
-        sds = np.hypot(sd, [0 * sd, midway, 0 * sd, missed_sd])
+        sds = np.hypot(sd, [0 * sd, size * spread, 0 * sd, missed_sd])
         return np.vstack([states * (1 - chance), chance]), means, sds
 
     def errors(self, places: Sites, count: int, seed: int) -> np.ndarray:
@@ -135,7 +136,7 @@ def find_changes(values: np.ndarray, days: np.ndarray, sites: Sites) -> Changes:
     unit = np.abs(points.size).max()
     powers = neighbours.sum_of(points.site, *(np.abs(points.size / unit) ** n for n in (1, 2, 3)))
     mean, square = (powers[:, 1:] / np.maximum(powers[:, :1], 1e-30)).T
-    usual, spread = unit * np.maximum(mean, 1e-9), unit * np.sqrt((square - mean**2).clip(0))
+    usual, variety = unit * np.maximum(mean, 1e-9), unit * np.sqrt((square - mean**2).clip(0))
 
     counts = np.bincount(points.end[~points.continues], minlength=len(days))
     offsets, settled = scratch(values.shape), np.zeros(len(near))
@@ -145,26 +146,14 @@ def find_changes(values: np.ndarray, days: np.ndarray, sites: Sites) -> Changes:
         is_over = points.end[change] == date
         settled[points.site[change[is_over]]] += points.size[change[is_over]]
         rows, change = rows[~is_over], change[~is_over]
-        size, done, gradual = state = np.zeros((3, len(near)))
-        state[:, points.site[change]] = (
-            points.size[change],
-            progress.done[rows],
-            progress.gradual[rows],
-        )
+        size, done, *_ = state = np.zeros((4, len(near)))
+        state[:, points.site[change]] = points.size[change], *(part[rows] for part in progress[2:])
         chance = np.minimum(np.abs(missed[date]) / usual, 1)
         chance[chance < _NEGLIGIBLE] = 0
         missed_size = np.sign(missed[date]) * np.maximum(np.abs(missed[date]), usual)
         offsets[date, near] = settled + size * done + chance * missed_size
         doubted = np.flatnonzero((size != 0) | (chance > 0))
-        parts = (
-            size,
-            done,
-            gradual,
-            chance,
-            missed_size,
-            spread,
-            np.sqrt(points.noise) * (size != 0),
-        )
+        parts = *state, chance, missed_size, variety, np.sqrt(points.noise) * (size != 0)
         hidden = HiddenChange(near[doubted], *(part[doubted].astype(np.float32) for part in parts))
         changes.hidden.append(hidden if len(doubted) else None)
     return changes
