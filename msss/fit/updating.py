@@ -17,6 +17,7 @@ from msss.errors import InputError
 from msss.fit import anomalies
 from msss.fit.field import Fit
 from msss.fit.fitting import fit_each_alone, fit_window, readable
+from msss.fit.series.changes import with_outliers
 from msss.fit.series.record import WholeRecord
 from msss.fit.sites import place_keys
 from msss.fit.sources import stage
@@ -97,7 +98,7 @@ def _add_window(fit: Fit, core: Sequence[Epoch], lone_scene: Callable[[], Observ
     old = [times[number] for number in members if times[number] in fit.summaries]
     earlier, lone = fit.window_at(old[-1])[0] if fit.borrows else None, None
     for time in old:
-        stored = fit.background_at(time).observations() if earlier else lone_scene()
+        stored = _stored(fit, time, time in fresh) if earlier else lone_scene()
         if time in fresh:
             tables[fresh[time]] = _merged(tables[fresh[time]], stored, fit.summaries[time]["tally"])
         else:
@@ -114,6 +115,13 @@ def _add_window(fit: Fit, core: Sequence[Epoch], lone_scene: Callable[[], Observ
         key, unused = fit.cache.name("fit", name, lone.time), backgrounds[lone.time].to_record()
         fit.cache.put(key, fit.record_at(lone.time) | {"unused_background": unused})
         fit.summaries[lone.time] |= {"key": key, "window": name}
+
+
+def _stored(fit: Fit, time: str, is_replaced: bool) -> Observations:
+    """Return a fitted epoch's values. Its outliers come too, as a new date may confirm them."""
+    background = fit.background_at(time)
+    outliers = fit.record_at(time)["outliers"]
+    return (background if is_replaced else with_outliers(background, outliers)).observations()
 
 
 def _require(fit: Fit, epochs: Sequence[Epoch]) -> None:

@@ -43,10 +43,8 @@ def decisions(fitted: FittedField) -> dict[str, Any]:
 def decisions_in_words(fitted: FittedField) -> str:
     """Return sentences that say what `decisions` does."""
     models = _described(fitted)
-    sentences = filter(
-        None, (_scale_in_words(fitted), _outliers_in_words(models), _bounds_in_words(models))
-    )
-    return " ".join(f"{sentence}." for sentence in sentences)
+    sentences = _scale_in_words(fitted), _outliers_in_words(models), _changes_in_words(fitted)
+    return " ".join(f"{words}." for words in (*sentences, _bounds_in_words(models)) if words)
 
 
 def fill_attributes(fitted: FittedField) -> dict[str, Any]:
@@ -164,6 +162,8 @@ def _decisions_for_fill(fitted: FittedField) -> list[str]:
     if outliers := _outliers_in_words(models):
         fate = "replaced" if asked.outliers == "replace" else "left as observed"
         lines.append(f"{outliers}: marked in `outlier`, and {fate} in `filled`.")
+    if changes := _changes_in_words(fitted):
+        lines.append(f"{changes}.")
     if bounds := _bounds_in_words(models):
         given = [*(asked.bounds or (None, None))]
         is_anchored = fitted.fit.settings.transform and not scale
@@ -178,6 +178,15 @@ def _scale_in_words(fitted: FittedField) -> str:
     if fitted.fit.settings.log_floor is None:
         return ""
     return "Fitted in logs, which predicted held-out values better"
+
+
+def _changes_in_words(fitted: FittedField) -> str:
+    """Return how many abrupt changes were found, if any."""
+    counts = {time: one["model"].get("changed", 0) for time, one in fitted.fit.summaries.items()}
+    if not (count := sum(counts.values())):
+        return ""
+    (most,) = spoken([max(counts, key=counts.__getitem__)])
+    return f"Found {count:,} abrupt change{'s' * (count > 1)} of a place, most first seen on {most}"
 
 
 def _outliers_in_words(models: Described) -> str:

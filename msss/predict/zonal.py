@@ -13,6 +13,7 @@ from msss.geo.zones import Zones
 from msss.io.pixels import Locator, Tile, split, tile_size
 from msss.io.remote.recent import in_use
 from msss.io.tables.files import write_frame
+from msss.model.mixture import MixturePredictive
 from msss.predict import metadata
 from msss.predict.domain import PlaceColumns, joined, narrow
 from msss.predict.draws import batches
@@ -36,7 +37,7 @@ class _ZoneSums:
     def __init__(self, fitted: FittedField, time: str, n_zones: int) -> None:
         self._fitted, self._time = fitted, time
         self.area, self.mean, self.observed = np.zeros((3, n_zones))
-        self.bounds = -np.inf, np.inf
+        self.bounds, self.is_mixed = (-np.inf, np.inf), np.zeros(n_zones, bool)
         self._weights: list[sparse.csc_array] = []
         self._places: list[PlaceColumns] = []
 
@@ -52,6 +53,8 @@ class _ZoneSums:
         self.area += weights.sum(axis=1)
         new = fit.predictive(at)
         self.mean, self.bounds = self.mean + weights @ new.mean, (new.scale.low, new.scale.high)
+        if isinstance(new, MixturePredictive):
+            self.is_mixed |= weights[:, new.rows].sum(axis=1) > 0
         if mask := self._fitted.observed_masks.get(self._time):
             self.observed += weights @ mask.marks(mask.states() == SEEN, at["lon"], at["lat"])
         else:
@@ -148,15 +151,18 @@ def _summary(
     options: OutputOptions,
 ) -> pd.DataFrame:
     area = np.where(sums.area > 0, sums.area, np.nan)
-    # The draws give the spread. Their centre is known exactly.
+    # The draws give the spread. Their centre is known exactly, but where a change is hidden,
+    # moving them to it would move them off the states before and after.
     mean, draws = sums.mean / area, draws / area[:, None]
-    draws += (mean - draws.mean(axis=1))[:, None]
+    draws += ((mean - draws.mean(axis=1)) * ~sums.is_mixed)[:, None]
     sd, tail = draws.std(axis=1, ddof=1), (1 - options.interval) / 2
-    if not is_normal:
-        lower, upper = np.quantile(draws, [tail, 1 - tail], axis=1, method="weibull")
-    else:  # the mean is normal, and its sd is far steadier than the draws' tails
-        margin = special.stdtrit(DRAWS - 1, 1 - tail) * sd
-        lower, upper = np.clip([mean - margin, mean + margin], *sums.bounds)
+    # Where the mean is normal, its sd is far steadier than the draws' tails.
+    margin = special.stdtrit(DRAWS - 1, 1 - tail) * sd
+    lower, upper = np.where(
+        is_normal & ~sums.is_mixed,
+        np.clip([mean - margin, mean + margin], *sums.bounds),
+        np.quantile(draws, [tail, 1 - tail], axis=1, method="weibull"),
+    )
     columns = {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
     for name, threshold in options.thresholds.items():
         passes = draws < threshold if name.endswith("below") else draws > threshold

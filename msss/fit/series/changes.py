@@ -1,4 +1,6 @@
-"""The doubt that a hidden abrupt change adds to an epoch's predictions and draws, at any places."""
+"""Abrupt changes in an epoch's predictions and draws, and those that are not yet confirmed."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,6 +27,20 @@ def add_hidden_change(
     if background.change is not None:
         rows, change = _in_doubt(background, background.change, at)
         draws[rows] += change.errors(places[rows], draws.shape[1], seed)
+
+
+def with_outliers(background: EpochBackground, outliers: np.ndarray) -> EpochBackground:
+    """Return a background that holds its epoch's outliers too, given as lon, lat and value."""
+    window, observed, weights = (
+        background.window,
+        background.observed.copy(),
+        background.weights.copy(),
+    )
+    site, latent = window.places.index(*outliers[:2]), window.scale.forward(outliers[2])
+    is_free = (site >= 0) & (weights[site] == 0) & np.isfinite(latent)
+    site, usual = site[is_free], window.centre + window.slopes.mean @ window.site_covariates
+    observed[site], weights[site] = latent[is_free] - usual[site], 1
+    return replace(background, observed=observed, weights=weights)
 
 
 def _in_doubt(

@@ -42,8 +42,8 @@ def progress_of(points: ChangePoints, days: np.ndarray, neighbours: Surroundings
     change, firsts = np.repeat(np.arange(len(lengths)), lengths), np.cumsum(lengths) - lengths
     date = points.start[change] + 1 + np.arange(len(change)) - firsts[change]
     progress = Progress(change, date, *np.zeros((3, len(change))))
-    ahead, totals = _runs(points)
-    votes = _votes(points, ahead / totals, progress, len(days), neighbours)
+    earlier, totals = _runs(points)
+    votes = _votes(points, earlier / totals, progress, len(days), neighbours)
     votes[:, date == points.end[change]] = 0
     ended, starting, midway, shares, squares = votes
 
@@ -62,7 +62,7 @@ def progress_of(points: ChangePoints, days: np.ndarray, neighbours: Surroundings
     share, square = np.array([shares, squares]) / np.maximum(midway, 1e-30)
     scale, trust = (totals / points.size)[change], 2 * midway / (ended + starting + 1)
     trust = trust.clip(max=1)
-    done += trust * ((scale * (share - (ahead / totals)[change])).clip(0, 1) - done)
+    done += trust * ((scale * (share - (earlier / totals)[change])).clip(0, 1) - done)
     done = np.where(date == points.end[change], 1, done.clip(0, 1))
     # Untold, it is as uncertain as it can be while two sd on either side stay between the levels.
     told = np.minimum(scale**2 * (square - share**2).clip(0), 1 / 16)
@@ -72,7 +72,7 @@ def progress_of(points: ChangePoints, days: np.ndarray, neighbours: Surroundings
 
 
 def _runs(points: ChangePoints) -> tuple[np.ndarray, np.ndarray]:
-    """Return how much of each change's run of changes lies ahead of it, and the run's whole size."""
+    """Return how much of each change's run came before it, and the whole size of that run."""
     run, sums = np.cumsum(~points.continues) - 1, np.cumsum(points.size) - points.size
     return sums - sums[~points.continues][run], np.bincount(run, points.size)[run]
 
