@@ -50,7 +50,7 @@ def draw_over_background(
         variance[rows] = predictive.field_variance
     # Without a fit of the residuals, the background's errors are all or part of the uncertainty.
     missing = (stated - variance).clip(0) * ((variance == 0) | (fit.spatial is None))
-    group = int(record.groups(np.array([day]))[0])
+    group = record.group(day)
     question = _question(record, group, fit, day, at)
     slow, share, others = record.error_spectrum(group).fields(question, count, seed, missing.any())
     fast += np.sqrt(missing)[:, None] * others

@@ -46,7 +46,8 @@ def _companions(days: np.ndarray, near: np.ndarray) -> Iterator[int]:
                 )
 
 
-def _around(start: int, stop: int, size: int, dates: int) -> np.ndarray:
+def around(start: int, stop: int, size: int, dates: int) -> np.ndarray:
+    """Return up to `size` consecutive indices of some `dates`, centred on a range of them."""
     low = max(min((start + stop - size) // 2, dates - size), 0)
     return np.arange(low, min(low + size, dates))
 
@@ -69,9 +70,9 @@ def plan_windows(days: np.ndarray) -> list[DateWindow]:
     """
     windows: list[DateWindow] = []
     for start, stop in _blocks(days, 0, len(days)):
-        near = _around(start, stop, WINDOW, len(days))
+        near = around(start, stop, WINDOW, len(days))
         far = np.setdiff1d(np.fromiter(_companions(days, near), int), near)
-        members = np.union1d(_around(start, stop, WINDOW - len(far), len(days)), far)
+        members = np.union1d(around(start, stop, WINDOW - len(far), len(days)), far)
         if windows and np.array_equal(windows[-1].members, members):
             start = windows.pop().core[0]
         windows.append(DateWindow(np.arange(start, stop), members))

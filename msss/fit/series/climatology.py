@@ -20,9 +20,10 @@ from msss.fit.window import WindowModel
 from msss.runtime.records import Record
 from msss.temporal.cycles import CycleFit, Sums, harmonics
 from msss.temporal.lags import LagSpectrum, usual_step
-from msss.temporal.network import FEW_SITES, Network
 
-_NEIGHBOURS, _RECENT = 6, 1024
+_NEIGHBOURS = 6
+# The sample that shows how long departures last: of so many sites, at so many of the latest epochs.
+_SAMPLED, _RECENT = 32, 1024
 
 
 @dataclass(eq=False)
@@ -42,7 +43,7 @@ class Climatology:
     span : ndarray
         The first and last times, in days.
     sampled, days, recent : ndarray
-        Up to `FEW_SITES` sites, the latest times, and both kinds of value at those.
+        Some sites, the latest times, and both kinds of value at those.
     """
 
     window: WindowModel
@@ -60,7 +61,7 @@ class Climatology:
         """Return that of no epochs, at the sites of a window."""
         sites, terms = np.arange(len(window.places)), len(frequencies)
         filled, local = (Sums.zeros(grams, len(sites), terms) for grams in (1, len(sites)))
-        sampled, span = _spread(sites, FEW_SITES), np.array([np.inf, -np.inf])
+        sampled, span = _spread(sites, _SAMPLED), np.array([np.inf, -np.inf])
         recent = sampled, np.zeros(0), np.zeros((2, 0, len(sampled)))
         neighbours = _nearest_others(window.places, sites)
         return cls(window, frequencies, neighbours, filled, local, span, *recent)
@@ -115,16 +116,6 @@ class Climatology:
                 LagSpectrum.of(self.days, left, np.isfinite(left), usual_step(self.days))
             )
         return spectra
-
-    @cached_property
-    def network(self) -> Network:
-        """The covariance of the anomalies between sites and dates, if the sites are few."""
-        filled, local = self.recent[:, :, np.argsort(self.sampled)]
-        anomalies = np.where(np.isnan(local), np.nan, filled) - [
-            *self.means(self.days, self.window)
-        ]
-        inflation = self.spectra[1].inflation(np.zeros(1))[0]
-        return Network.of(self.days, anomalies, self.window.places.sites, inflation)
 
     def to_record(self) -> Record:
         """Return the sums as plain values."""
@@ -220,7 +211,7 @@ class Climatology:
         neighbours[kept], neighbours[new] = kept[self.neighbours], _nearest_others(places, new)
         covariates = (from_window @ window.site_covariates.T).T
         covariates[:, kept] = self.window.site_covariates
-        joining = _spread(new, FEW_SITES - len(self.sampled))
+        joining = _spread(new, _SAMPLED - len(self.sampled))
         self.recent = np.pad(
             self.recent, [(0, 0), (0, 0), (0, len(joining))], constant_values=np.nan
         )

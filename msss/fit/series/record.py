@@ -7,7 +7,7 @@ prediction needs it, from the values that the epochs have stored.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -23,9 +23,12 @@ from msss.temporal import Background, DateWindow, plan_windows
 from msss.temporal.changes import find_changes
 from msss.temporal.cycles import term_frequencies
 from msss.temporal.lags import usual_step
-from msss.temporal.network import FEW_SITES
+from msss.temporal.network import FEW_SITES, Network
 from msss.temporal.persistence import ErrorSpectrum
-from msss.temporal.windows import BLOCK, WINDOW
+from msss.temporal.windows import BLOCK, WINDOW, around
+
+# A network's covariance serves so many epochs, and is learnt from twice as many around them.
+_ERA = 256
 
 
 class StoredSeries(Protocol):
@@ -73,6 +76,7 @@ class WholeRecord:
         self._expected = np.zeros(0)
         # What was last worked out, by group or by time.
         self._nearby: dict[int, Nearby] = {}
+        self._networks: dict[tuple[int, bytes], Network] = {}
         self._spectra: dict[int, ErrorSpectrum] = {}
         self._solved: dict[float, EpochBackground] = {}
 
@@ -103,19 +107,13 @@ class WholeRecord:
         """The usual time between epochs, in days."""
         return usual_step(self._days)
 
-    @cached_property
-    def is_network(self) -> bool:
-        """Whether the sites are few, and the epochs are enough to teach their covariance."""
-        places = self._window_of(-1).places
-        if len(places) > FEW_SITES or places.is_binned:
-            return False
-        return len(self.climatology.counts) <= min(FEW_SITES, len(self._days))
-
     def supersedes(self, day: float) -> bool:
         """Return whether more is known of a time than any window that was fitted knew."""
         after = np.searchsorted(self._days, day)
-        if self.is_network or day in self._days[after : after + 1]:
-            return self.is_network
+        if (is_network := self._is_network(self.group(day))) or day in self._days[
+            after : after + 1
+        ]:
+            return is_network
         if day not in self._blank_days:
             return True
         if not 0 < after < len(self._days):
@@ -124,28 +122,14 @@ class WholeRecord:
         first, last = np.searchsorted(self._blank_days, self._days[after - 1 : after + 1])
         return bool(last - first > (WINDOW - BLOCK) // 2)
 
-    def groups(self, days: np.ndarray) -> np.ndarray:
-        """Return the number of the window that informs each time. All times in a gap share one."""
-        starts = self._days[[window.core[0] for window in self._windows[1:]]]
-        return np.searchsorted(starts, days, "right")
+    def group(self, day: float) -> int:
+        """Return the number of the window that informs a time. All times in a gap share one."""
+        return int(np.searchsorted(self._starts, day, "right"))
 
     def nearby(self, group: int) -> Nearby:
         """Return the epochs of a window, in which no place is spent on a blank epoch."""
         if group not in self._nearby:
-            core, members = self._windows[group]
-            window = self._window_of(core[-1])
-            window = self.climatology.window if self.is_network else window
-            anomalies, weights = (
-                scratch((len(members), len(window.places)), alike=4) for _ in range(2)
-            )
-            days, level = self._days[members], np.zeros(len(window.places))
-            for row, usual in enumerate(self.climatology.means(days, window)):
-                observed, weights[row] = self._series.background_at(self._labels[members[row]]).on(
-                    window
-                )
-                anomalies[row] = observed - usual
-                level += usual / len(days)
-            self._nearby = {group: Nearby(window, days, anomalies, weights, level)}
+            self._nearby = {group: self._read(self._windows[group].members, self._model(group))}
         return self._nearby[group]
 
     def expect(self, days: np.ndarray) -> None:
@@ -155,11 +139,13 @@ class WholeRecord:
     def at(self, day: float) -> EpochBackground:
         """Return the background at any time, from the nearest epochs and the climatology."""
         if day not in self._solved:
-            (group,) = self.groups(np.array([day]))
-            later = self._expected[np.searchsorted(self._expected, day, "right") :]
-            alike = later[: np.searchsorted(self.groups(later), group, "right")]
+            group, later = (
+                self.group(day),
+                self._expected[self._expected.searchsorted(day, "right") :],
+            )
+            alike = takewhile(lambda other: self.group(other) == group, later)
             wanted = [day, *islice(filter(self.supersedes, alike), BLOCK - 1)]
-            if self.is_network:  # whose epochs come at no cost
+            if self._is_network(group):  # whose epochs come at no cost
                 wanted += [*self._days[self._windows[group].core]]
             self._solved = dict(zip(wanted, self._solve(group, np.array(wanted)), strict=True))
         return self._solved[day]
@@ -169,16 +155,17 @@ class WholeRecord:
         near, climatology = self.nearby(group), self.climatology
         window, days = near.window, np.union1d(near.days, wanted)
         # The pyramid finds the sites' levels for itself, and needs only the cycles taken out.
-        level = near.level * near.weights.any(0) * (not self.is_network)
+        level = near.level * near.weights.any(0) * (not self._is_network(group))
         row_at = {day: row for row, day in enumerate(near.days)}
         nothing = np.full(len(level), np.nan), np.zeros(len(level))
         epochs = (
             nothing if row is None else (near.anomalies[row] + level, near.weights[row])
             for row in map(row_at.get, days)
         )
-        if self.is_network:
-            lasting = climatology.offset_variance(np.median(near.days), np.arange(len(level)))
-            found = network_backgrounds(window, days, epochs, climatology.network, lasting)
+        if self._is_network(group):
+            sites = climatology.window.places.index(*window.places.places)
+            lasting = climatology.offset_variance(np.median(near.days), sites)
+            found = network_backgrounds(window, days, epochs, self._network(group), lasting)
         else:
             found = solve_backgrounds(window, days, epochs)
         kept = self._kept(wanted, near.days)
@@ -243,6 +230,36 @@ class WholeRecord:
         )
         return replace(found, solved=solved, observed=observed, change=change)
 
+    def _is_network(self, group: int) -> bool:
+        """Return whether a group has few sites, and enough epochs to teach their covariance."""
+        places = self._window_of(self._windows[group].core[-1]).places
+        return len(places) <= min(FEW_SITES, len(self._days)) and not places.is_binned
+
+    def _model(self, group: int) -> WindowModel:
+        """Return a group's sites. A network takes in the absent ones too, if they are few."""
+        if self._is_network(group) and len(self.climatology.counts) <= FEW_SITES:
+            return self.climatology.window
+        return self._window_of(self._windows[group].core[-1])
+
+    def _network(self, group: int) -> Network:
+        window, start = self._model(group), self._windows[group].core[0] // _ERA * _ERA
+        if (key := (start, window.places.keys.tobytes())) not in self._networks:
+            epochs = around(start, start + _ERA, 2 * _ERA, len(self._days))
+            _, days, anomalies, _, _ = self._read(epochs, window)
+            (length,) = self.climatology.spectra[1].inflation(np.zeros(1))
+            self._networks = {key: Network.of(days, anomalies, window.places.sites, length)}
+        return self._networks[key]
+
+    def _read(self, epochs: np.ndarray, window: WindowModel) -> Nearby:
+        days, level = self._days[epochs], np.zeros(len(window.places))
+        anomalies, weights = (scratch((len(days), len(level)), alike=4) for _ in range(2))
+        pairs = zip(self._stored(epochs), self.climatology.means(days, window), strict=True)
+        for row, ((_, background), usual) in enumerate(pairs):
+            observed, weights[row] = background.on(window)
+            anomalies[row] = observed - usual
+            level += usual / len(days)
+        return Nearby(window, days, anomalies, weights, level)
+
     def _window_of(self, epoch: int) -> WindowModel:
         return self._series.window_at(self._labels[epoch])[0]
 
@@ -252,6 +269,10 @@ class WholeRecord:
     @cached_property
     def _windows(self) -> list[DateWindow]:
         return plan_windows(self._days)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return self._days[[window.core[0] for window in self._windows[1:]]]
 
     @cached_property
     def _has_absences(self) -> bool:
