@@ -8,6 +8,7 @@ import numpy as np
 
 from msss.data.observations import Observations
 from msss.fit.anomalies import covariates_of, latent_table, numbered, places_of
+from msss.fit.series.stations import station_variances
 from msss.fit.sites import Stencil
 from msss.fit.window import WindowModel
 from msss.model.predictive import Predictive
@@ -16,7 +17,7 @@ from msss.runtime.records import Record
 from msss.temporal import Background, window_background
 from msss.temporal.changes import Changes, HiddenChange, find_changes
 from msss.temporal.network import Network
-from msss.temporal.scales import residual_t_df
+from msss.temporal.scales import LEAST_A_DATE, residual_t_df
 from msss.temporal.tile import residual_scale
 
 # The background's excess variance is itself an estimate, with a long upper tail.
@@ -41,6 +42,8 @@ class EpochBackground:
         Where a gap may hide an abrupt change. `solved` has its expected part, but not its doubt.
     changed : int
         At how many sites this epoch was the first to see such a change.
+    stations : ndarray of shape (2, sites) or None
+        Each station's factor on the spatial fit's variance, and the weight that this gets.
     """
 
     window: WindowModel
@@ -51,6 +54,7 @@ class EpochBackground:
     noise: float = 0.0
     change: HiddenChange | None = None
     changed: int = 0
+    stations: np.ndarray | None = None
 
     @property
     def values(self) -> np.ndarray:
@@ -102,7 +106,15 @@ class EpochBackground:
         # Far from data the fitted trend keeps extrapolating, so the mean is blended with the quick
         # fill, which tends to a constant.
         mean += (quick - mean) * gap * variance / (variance + whole)
-        return np.array([mean, variance + _EXCESS * excess, scale**2 * residual.noise_variance])
+        variances = np.array([variance + _EXCESS * excess, scale**2 * residual.noise_variance])
+        if self.stations is not None:
+            # A station errs by what is its own. Its scale and excess mostly show the broad weather.
+            factor, weight = (stencil.positive @ self.stations.T)[near].T
+            instead = factor * np.array([residual.field_variance, residual.noise_variance])
+            usual = np.average(solved.excess, weights=np.isnan(self.observed) + 1e-9)
+            instead[0] = np.maximum(instead[0] + _EXCESS * usual * gap, _EXCESS * excess)
+            variances += weight * (instead - variances)
+        return np.vstack([mean, variances])
 
     def on(self, window: WindowModel) -> tuple[np.ndarray, np.ndarray]:
         """Return the epoch's anomalies and weights at the sites of another window."""
@@ -118,6 +130,7 @@ class EpochBackground:
         arrays = self.solved._asdict() | {"observed": self.observed, "weights": self.weights}
         # Copies, or each epoch's record would keep its whole window's arrays alive.
         record = {name: np.array(array) for name, array in arrays.items()} | {"freedom": self.t_df}
+        record["stations"] = None if self.stations is None else self.stations.copy()
         return record | {"change": self.change and self.change._asdict(), "changed": self.changed}
 
     @classmethod
@@ -126,7 +139,9 @@ class EpochBackground:
         solved = Background(*(record[name] for name in Background._fields))
         change = HiddenChange(**record["change"]) if record.get("change") else None
         given = record["observed"], record["weights"], record["freedom"]
-        return cls(window, solved, *given, change=change, changed=record.get("changed", 0))
+        return cls(
+            window, solved, *given, 0.0, change, record.get("changed", 0), record.get("stations")
+        )
 
     @cached_property
     def _scale(self) -> np.ndarray:
@@ -158,7 +173,14 @@ def solve_backgrounds(
         for name, part in solved._asdict().items():
             part[:, ~recorded] = np.nanvar(observed) if name.endswith("variance") else 0
     changes.add_to(solved.mean, solved.fill)
-    return _by_epoch(window, solved, observed, weights, changes, residual_t_df(observed, solved))
+    found = _by_epoch(window, solved, observed, weights, changes, residual_t_df(observed, solved))
+    if not window.places.covers_area and len(sites) >= LEAST_A_DATE:
+        residuals = np.array([one.values for one in found]) - solved.mean
+        for one, stations in zip(
+            found, station_variances(sites, residuals, weights > 0), strict=True
+        ):
+            one.stations = stations
+    return found
 
 
 def network_backgrounds(

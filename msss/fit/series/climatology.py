@@ -15,13 +15,12 @@ from scipy.spatial import KDTree
 
 from msss.fit.background import EpochBackground
 from msss.fit.settings import FitSettings
-from msss.fit.sites import SharedPlaces
+from msss.fit.sites import NEIGHBOURS, SharedPlaces
 from msss.fit.window import WindowModel
 from msss.runtime.records import Record
 from msss.temporal.cycles import CycleFit, Sums, harmonics
 from msss.temporal.lags import LagSpectrum, usual_step
 
-_NEIGHBOURS = 6
 # The sample that shows how long departures last: of so many sites, at so many of the latest epochs.
 _SAMPLED, _RECENT = 32, 1024
 
@@ -207,7 +206,7 @@ class Climatology:
         local = Sums.zeros(len(places), len(places), len(self.frequencies))
         for whole, part in zip(local, self.local, strict=True):
             whole[kept] = part
-        neighbours = np.empty((len(places), _NEIGHBOURS), np.int32)
+        neighbours = np.empty((len(places), NEIGHBOURS), np.int32)
         neighbours[kept], neighbours[new] = kept[self.neighbours], _nearest_others(places, new)
         covariates = (from_window @ window.site_covariates.T).T
         covariates[:, kept] = self.window.site_covariates
@@ -232,6 +231,6 @@ def _spread(sites: np.ndarray, count: int) -> np.ndarray:
 def _nearest_others(places: SharedPlaces, sites: np.ndarray) -> np.ndarray:
     """Return some sites' neighbours. Where there are too few, the nearest count twice."""
     position = places.sites.position
-    ranks = np.arange(_NEIGHBOURS) % max(len(places) - 1, 1) + min(len(places), 2)
+    ranks = np.arange(NEIGHBOURS) % max(len(places) - 1, 1) + min(len(places), 2)
     tree = KDTree(position, balanced_tree=False, compact_nodes=False)
     return tree.query(position[sites], ranks)[1].astype(np.int32)
