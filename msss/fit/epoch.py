@@ -31,11 +31,15 @@ class Part(NamedTuple):
 
 
 class SiteNormals(NamedTuple):
-    """The usual anomaly at one time at every site of a series, and its variance at absent ones."""
+    """The usual anomaly at one time at every site of a series, and its variance at absent ones.
+
+    If those are lone pixels, `scatter` has each site's variance about its neighbours.
+    """
 
     places: SharedPlaces
     mean: np.ndarray
     variance: np.ndarray
+    scatter: np.ndarray | None
 
     def is_absent(self, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
         """Return which places lie on a site that the series has and the window has not."""
@@ -128,13 +132,16 @@ class EpochFit:
             moments[:, far] = off_site(far, self.off_site_fit(), solved.fill)
         if self.normals and absent.any():
             # Such a site keeps its normal, and departs from it as the others do from theirs.
-            places, normal, doubt = self.normals
-            known, usual = (
-                places.stencil(lon, lat),
-                places.stencil(*window.places.places).linear @ normal,
-            )
-            self._departures = self._departures or self._fit_filled(usual)
-            kept = off_site(absent, self._departures, solved.fill - usual)
+            places, normal, doubt, scatter = self.normals
+            usual = places.stencil(*window.places.places).linear @ normal
+            known, departures = places.stencil(lon, lat), self.background.values - usual
+            if scatter is None:
+                self._departures = self._departures or self._fit_filled(usual)
+                kept = off_site(absent, self._departures, departures)
+            else:  # which is not worth a fit of the whole scene
+                total = quick_variance + known.positive @ scatter
+                noise = np.minimum(moments[2], total / 2)
+                kept = np.array([stencil.linear @ departures, total - noise, noise])[:, absent]
             kept[0] += (known.linear @ normal)[absent]
             moments[:, absent] = _shrunk(kept, (known.positive @ doubt)[absent], moments[:, absent])
         if near.any() and self.spatial:

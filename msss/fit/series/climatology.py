@@ -81,10 +81,10 @@ class Climatology:
 
     def variance(self, day: float, window: WindowModel) -> np.ndarray:
         """Return the variance about `means` at a time far from all data."""
-        (design,), (filled, local) = harmonics(np.array([day]), self.frequencies), self._regressions
+        (design,), filled = harmonics(np.array([day]), self.frequencies), self._regressions[0]
         variance = filled.residual_variance + filled.variance(design, np.arange(len(self.counts)))
         # While a site was absent, its filled values lacked what is its own.
-        variance += local.residual_variance * (1 - self.counts / self.filled.gram[0, 0])
+        variance += self.local_variance * (1 - self.counts / self.filled.gram[0, 0])
         return self.window.places.stencil(*window.places.places).positive @ variance
 
     def offset_variance(self, day: float, sites: np.ndarray) -> np.ndarray:
@@ -95,6 +95,11 @@ class Climatology:
     def counts(self) -> np.ndarray:
         """How many epochs saw each site."""
         return self.local.gram[:, 0]
+
+    @property
+    def local_variance(self) -> np.ndarray:
+        """The variance of each site's difference from its neighbours, about the usual one."""
+        return self._regressions[1].residual_variance
 
     @cached_property
     def coefficients(self) -> np.ndarray:

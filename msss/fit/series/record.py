@@ -25,6 +25,7 @@ from msss.temporal.cycles import term_frequencies
 from msss.temporal.lags import usual_step
 from msss.temporal.network import FEW_SITES, Network
 from msss.temporal.persistence import ErrorSpectrum
+from msss.temporal.scales import LEAST_A_DATE
 from msss.temporal.windows import BLOCK, WINDOW, around
 
 # A network's covariance serves so many epochs, and is learnt from twice as many around them.
@@ -180,14 +181,16 @@ class WholeRecord:
         """Return the climatology at a time, if it has sites that a window never saw."""
         if not self._has_absences:
             return None
-        whole = self.climatology.window
-        absent = np.flatnonzero(window.places.index(*whole.places.places) < 0)
-        if not len(absent):
+        climatology, whole = self.climatology, self.climatology.window
+        is_absent = window.places.index(*whole.places.places) < 0
+        if not len(absent := np.flatnonzero(is_absent)):
             return None
         variance = np.zeros(len(whole.places))
-        variance[absent] = self.climatology.offset_variance(day, absent) + 1e-300
-        (mean,) = self.climatology.means(np.array([day]), whole)
-        return SiteNormals(whole.places, mean + whole.shift_to(window), variance)
+        variance[absent] = climatology.offset_variance(day, absent) + 1e-300
+        (mean,) = climatology.means(np.array([day]), whole)
+        are_lone = is_absent[climatology.neighbours[absent]].mean(1).max() < 0.5
+        scatter = climatology.local_variance if are_lone and whole.places.covers_area else None
+        return SiteNormals(whole.places, mean + whole.shift_to(window), variance, scatter)
 
     def error_spectrum(self, group: int) -> ErrorSpectrum:
         """Return what the errors at the times of a group are made of."""
@@ -233,7 +236,8 @@ class WholeRecord:
     def _is_network(self, group: int) -> bool:
         """Return whether a group has few sites, and enough epochs to teach their covariance."""
         places = self._window_of(self._windows[group].core[-1]).places
-        return len(places) <= min(FEW_SITES, len(self._days)) and not places.is_binned
+        most = max(len(self._days), LEAST_A_DATE - 1)  # fewer sites get no spatial fit
+        return len(places) <= min(FEW_SITES, most) and not places.is_binned
 
     def _model(self, group: int) -> WindowModel:
         """Return a group's sites. A network takes in the absent ones too, if they are few."""
