@@ -25,7 +25,8 @@ from msss.temporal import Sites
 LonLat = tuple[np.ndarray, np.ndarray]
 
 _SAMPLED = 4000
-_NEIGHBOURS = 6
+#: The sites from which a value is interpolated to another place.
+NEIGHBOURS = 6
 # How far a site stands for other places: a grid's pixel as a share of the way to each neighbour,
 # any other cell as a share of the way to its sixth, and then a station and any site, in cells.
 _PIXEL_REACH, _CELL_REACH, _STATION_REACH, _FARTHEST = 0.55, 0.65, 0.02, 3.0
@@ -151,7 +152,7 @@ class SharedPlaces:
 
     def _between(self, lon: np.ndarray, lat: np.ndarray, site: np.ndarray) -> Stencil:
         """Fit a plane to the nearest sites, with weights that fall to zero at the next one."""
-        off, count = np.flatnonzero(site < 0), min(_NEIGHBOURS, len(self))
+        off, count = np.flatnonzero(site < 0), min(NEIGHBOURS, len(self))
         position = self.on_lattice(lon[off], lat[off]).position
         distance, near = self._tree.query(position, range(1, count + 2))
         distance, beyond, near = distance[:, :-1], distance[:, -1:], near[:, :-1]
@@ -166,7 +167,7 @@ class SharedPlaces:
         )
         linear, plain = (
             sparse.csr_array((np.append(ones, weights), (rows, columns)), (len(site), len(self)))
-            for weights in (_tilted(positive, offsets), positive)
+            for weights in (tilted(positive, offsets), positive)
         )
         return Stencil(linear, plain, recorded)
 
@@ -185,7 +186,7 @@ class SharedPlaces:
     def _stands_for(self, site: np.ndarray, offset: np.ndarray) -> np.ndarray:
         """Return whether places lie on the station or the pixel that is nearest to each."""
         distance = np.hypot(*offset.T)
-        if not self.covers_area or len(self) < _NEIGHBOURS:
+        if not self.covers_area or len(self) < NEIGHBOURS:
             return distance <= _STATION_REACH
         distinct, which = np.unique(site, return_inverse=True)
         steps = self._steps(distinct, 8 if self._is_one_grid else 6)[which]
@@ -238,7 +239,7 @@ class SharedPlaces:
         return KDTree(self.sites.position, boxsize=box, balanced_tree=False, compact_nodes=False)
 
 
-def _tilted(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def tilted(weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Return the weights of a weighted plane's value at the origin, given those of a mean."""
     centre = np.einsum("nk,nka->na", weights, offsets)
     offsets = offsets - centre[:, None]
