@@ -21,6 +21,7 @@ from msss.runtime.chunks import Chunks, Column
 from msss.runtime.records import Record
 from msss.runtime.seeds import as_seed
 
+_PLAIN = Scale.of(None, None)
 _QUARTERS = 0.25 * np.array([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j])
 # A coarse row is left out where finer ones cover this share of its footprint.
 _COVERED = 0.7
@@ -28,7 +29,7 @@ _COVERED = 0.7
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """What is known of one source. Offsets and variances are on the model's scale.
+    """What is known of one source. Offsets and variances are on `SourceModel.scale`.
 
     Attributes
     ----------
@@ -84,8 +85,8 @@ class SourceModel:
     sources : sequence of Source
     reference : int
     estimates : sequence of Estimate
-    scale : Scale
-        On which the offsets add.
+    scale, model_scale : Scale
+        On which the offsets add, and on which the field is fitted.
     epochs : dict
         By time: the ``counts`` of each source's rows, a raster of their ``density``, and for each
         source any raster of its ``passing`` error.
@@ -94,7 +95,8 @@ class SourceModel:
     sources: Sequence[Source]
     reference: int = 0
     estimates: Sequence[Estimate] = ()
-    scale: Scale = field(default_factory=lambda: Scale.of(None, None))
+    scale: Scale = _PLAIN
+    model_scale: Scale = _PLAIN
     epochs: dict[str, Record] = field(default_factory=dict)
 
     def at(self, time: str, calendar: str | None = None) -> "EpochSources":
@@ -155,7 +157,10 @@ class SourceModel:
             rows, names, ["n", "offset", "offset_sd", "noise_sd", "footprint_km", "used"]
         )
         table["footprint_km"] = table["footprint_km"].replace(0, np.nan)
-        table.attrs["reference"] = self.sources[self.reference].name
+        table.attrs = {
+            "reference": self.sources[self.reference].name,
+            "scale": self.scale.transform,
+        }
         return table
 
     def to_record(self) -> Record:
@@ -164,18 +169,23 @@ class SourceModel:
             "sources": [asdict(source) | {"traits": [*source.traits]} for source in self.sources],
             "reference": self.reference,
             "estimates": [estimate.to_record() for estimate in self.estimates],
-            "scale": asdict(self.scale) | {"censored": [*self.scale.censored]},
+            "scales": [
+                [one.transform, one.low, one.high, one.offset, one.knee]
+                for one in (self.scale, self.model_scale)
+            ],
             "epochs": self.epochs,
         }
 
     @classmethod
     def from_record(cls, record: Record) -> "SourceModel":
         """Return the calibration of `to_record`."""
+        scales = (Scale(*one[:3], offset=one[3], knee=one[4]) for one in record["scales"])
         return cls(
             [Source(**source) for source in record["sources"]],
             record["reference"],
             [*map(Estimate.from_record, record["estimates"])],
-            Scale(**record["scale"] | {"censored": tuple(record["scale"]["censored"])}),
+            next(scales),
+            next(scales),
             record["epochs"],
         )
 
@@ -222,15 +232,27 @@ class EpochSources:
         lon, lat = np.asarray(at["lon"], float), np.asarray(at["lat"], float)
         new, estimates = fitted(at, np.ones(len(lon))), self.calibration.estimates
         mean, slope = new.latent_mean, new.scale.slope(new.latent_mean)
-        *hidden, unseen = self._hidden.at(lon, lat)
-        noise, source = new.noise_variance * slope**2 + unseen, np.array(self.calibration.reference)
+        scale, source = self.calibration.scale, np.array(self.calibration.reference)
+        hidden = self._hidden.at(lon, lat)
+        of_field, of_noise = hidden[:3].sum(0), hidden[3]
+        if is_converted := scale.transform != new.scale.transform:
+            # As for a log-normal error with this variance in the values' units, and a mean of 0.
+            of_field, of_noise = np.log1p([of_field, of_noise] / np.square(slope))
+            mean = mean - (of_field + of_noise) / 2 * (new.scale.transform == "log")
+        noise = new.noise_variance * slope**2 + of_noise
         if SOURCE in at:
             source = np.asarray(at[SOURCE])
-            mean, noise = mean + self._offsets(source, lon, lat), noise / self._weights[source]
+            offsets, noise = self._offsets(source, lon, lat), noise / self._weights[source]
+            moved = new.scale.inverse(mean) + offsets
+            mean = (
+                np.where(offsets, to_latent(new.scale, moved), mean)
+                if is_converted
+                else mean + offsets
+            )
         if weights is not None:
             usual = np.array([estimate.usual_error for estimate in estimates])[source]
             noise = noise / (weights * (usual * slope) ** 2)
-        variance = new.field_variance + sum(hidden)
+        variance = new.field_variance + of_field
         return replace(new, latent_mean=mean, field_variance=variance, noise_variance=noise)
 
     def with_errors(
@@ -334,7 +356,7 @@ class EpochSources:
         self, source: np.ndarray, values: np.ndarray, stated: np.ndarray | None = None
     ) -> np.ndarray:
         """Return errors in the values' units, whose weights on the model's scale are as wanted."""
-        scale, factors = self.calibration.scale, self._weights[source] ** -0.5
+        scale, factors = self.calibration.model_scale, self._weights[source] ** -0.5
         if stated is None:
             return factors * scale.slope(to_latent(scale, values))
         usual = np.array([estimate.usual_error for estimate in self.calibration.estimates])
@@ -372,11 +394,11 @@ class EpochSources:
         return wanted
 
 
-def sources_in_words(table: pd.DataFrame, transform: str | None) -> list[str]:
+def sources_in_words(table: pd.DataFrame) -> list[str]:
     """Return the lines that show a `SourceModel.table` of several sources."""
     if len(table) < 2:
         return []
-    scale = f", on the {transform} scale" * bool(transform)
+    scale = f", on the {table.attrs['scale']} scale" * bool(table.attrs["scale"])
     formats = {"n": "{:,}".format, "used": lambda is_used: "yes" if is_used else "no: only noise"}
     text = table.rename_axis(None).to_string(
         formatters=formats, float_format="{:.3g}".format, na_rep=""

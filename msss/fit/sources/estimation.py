@@ -58,6 +58,8 @@ class Estimation:
     ----------
     estimates : dict of Estimate
         By the number of each source that the sample holds.
+    scale : Scale
+        On which the offsets add: the model's, or that of the values.
     passing : dict
         By epoch and source, a raster of the mean and variance of that epoch's own error.
     """
@@ -73,9 +75,11 @@ class Estimation:
     ) -> None:
         self._sources, self._reference, self._seconds = sources, reference, seconds
         self._rows, self._box = rows, Box.around(rows["lon"], rows["lat"], on_earth)
-        self._values = to_latent(scale, rows["value"])
-        self._scale, self._samples = scale, dict(self._split())
-        self._spread = float(np.var(self._samples[reference].values) or np.var(self._values) or 1)
+        self._model_scale, self._samples = scale, dict(self._split())
+        self.scale = scale if self._follows(scale) else Scale(None, scale.low, scale.high)
+        for sample in self._samples.values():
+            sample.values[:] = to_latent(self.scale, sample.values)
+        self._spread = float(np.var(self._samples[reference].values) or 1)
         found = {number: sample.variogram() for number, sample in self._samples.items()}
         by_detail = sorted(
             found, key=lambda k: (self._samples[k].footprint, -len(self._samples[k]))
@@ -109,9 +113,21 @@ class Estimation:
             if (is_ours := rows[SOURCE] == number).any():
                 size = self._sources[number].footprint_km
                 parts = (
-                    part[is_ours] for part in (points, epochs, self._values, rows["covariates"])
+                    part[is_ours] for part in (points, epochs, rows["value"], rows["covariates"])
                 )
                 yield number, Sample(*parts, size, size**2 / share, reach)  # type: ignore[call-arg]
+
+    def _follows(self, scale: Scale) -> bool:
+        """Return whether offsets on a transformed scale fit no worse than offsets in the values."""
+        anchor, misses = self._samples[self._reference], np.zeros(2)
+        for sample in self._samples.values() if scale.transform else ():
+            pairs = None if sample is anchor else matchups.match(sample, anchor, Variogram(0))
+            for way, one in enumerate([scale, Scale.of(None, None)] if pairs else []):
+                assert pairs is not None
+                ours, theirs = to_latent(one, pairs.values)
+                levelled = one.inverse(ours - np.median(ours - theirs))
+                misses[way] += np.abs(levelled - pairs.values[1]).sum()
+        return bool(misses[0] <= misses[1])
 
     @cached_property
     def _nodes(self) -> np.ndarray:
@@ -202,7 +218,9 @@ class Estimation:
         is_ours, sample = self._rows[SOURCE] == number, self._samples[number]
         errors = self._rows["error"][is_ours] if "error" in self._rows else None
         if errors is not None:
-            errors = errors / self._scale.slope(sample.values)
+            errors = errors / self._model_scale.slope(
+                to_latent(self._model_scale, self._rows["value"][is_ours])
+            )
         variance = 0.0 if number == self._reference else self._spread
         estimate = Estimate(
             self._raster(np.array([[0.0], [variance]])),

@@ -86,7 +86,7 @@ def calibrate(
         found = Estimation(sources, reference, rows, seconds, scale, on_earth)
     estimates = [found.estimates[number] for number in present]
     kept = [sources[number] for number in present]
-    calibration = SourceModel(kept, [*present].index(reference), estimates, scale)
+    calibration = SourceModel(kept, [*present].index(reference), estimates, found.scale, scale)
     for position, (time, record) in enumerate(surveys.items()):
         passing = [found.passing.get((position, number)) for number in present]
         calibration.epochs[time] = _renumbered(record, calibration, sources) | {
