@@ -9,10 +9,10 @@ import numpy as np
 from msss.data.sources import SAME_SIZE, SOURCE, Source
 from msss.errors import InputError
 from msss.fit.sources import matchups
-from msss.fit.sources.calibration import Estimate, to_latent
+from msss.fit.sources.estimates import Estimate, to_latent
+from msss.fit.sources.maps import Box, NodeMap, in_space
 from msss.fit.sources.matchups import FEWEST, Matchups, Sample
 from msss.fit.sources.offsets import MOST_GROUPS, Groups, Offset
-from msss.fit.sources.raster import Box, NodeMap, in_space
 from msss.fit.sources.survey import thinning
 from msss.fit.sources.variogram import Variogram
 from msss.model.scale import Scale
@@ -21,6 +21,8 @@ from msss.model.scale import Scale
 _NODES, _AVERAGED = 25, 200
 # Within an epoch, rows a second apart count as this far apart, which is about the weather's pace.
 _KM_A_SECOND = 0.01
+# Errors whose variogram has reached this share of its top are as good as independent.
+_SETTLED = 0.8
 # A source that correlates less than this with the reference may be noise. One that correlates more
 # than that, and varies so many times as much or as little, is in another unit.
 _UNRELATED, _RELATED, _OTHER_UNIT = 0.3, 0.9, 1.6
@@ -61,7 +63,7 @@ class Estimation:
     scale : Scale
         On which the offsets add: the model's, or that of the values.
     passing : dict
-        By epoch and source, a raster of the mean and variance of that epoch's own error.
+        By epoch and source, a map of the mean and variance of that epoch's own error.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class Estimation:
         )
         usual = found[reference] or next(filter(None, map(found.get, by_detail)), None)
         self._variograms = {k: one or usual or Variogram(self._spread) for k, one in found.items()}
+        self._changes: dict[int, Variogram] = {}
         self.passing: dict[tuple[int, int], NodeMap] = {}
         self.estimates = {reference: self._estimate(reference, None)}
         direct = {k: self._meet(k, reference) for k in self._samples if k != reference}
@@ -100,8 +103,9 @@ class Estimation:
         finest = min(used, key=lambda number: self._samples[number].footprint)
         for number, estimate in self.estimates.items():
             if estimate.footprint_km > SAME_SIZE * self._samples[finest].footprint:
-                hidden = matchups.detail(self._variograms[finest], estimate.footprint_km)
-                self.estimates[number] = replace(estimate, detail=hidden)
+                fields = self._variograms[finest], self._change(finest)
+                whole, new = (matchups.detail(field, estimate.footprint_km) for field in fields)
+                self.estimates[number] = replace(estimate, detail=whole, new_detail=min(new, whole))
 
     def _split(self) -> Iterator[tuple[int, Sample]]:
         rows, epochs = self._rows, self._rows["epoch"]
@@ -135,7 +139,7 @@ class Estimation:
         side = int(np.clip(np.sqrt(most), 2, _NODES))
         return in_space(*self._box.nodes(side), self._box.on_earth)
 
-    def _raster(self, layers: np.ndarray) -> NodeMap:
+    def _node_map(self, layers: np.ndarray) -> NodeMap:
         side = round(np.sqrt(layers.shape[1]))
         return NodeMap(self._box, layers.reshape(-1, side, side).astype(np.float32))
 
@@ -166,10 +170,9 @@ class Estimation:
         both = number, anchor
         is_graded = self._sources[number].has_sensor_of(self._sources[anchor])
         noises = np.array([self._variograms[k].nugget for k in both])
-        if not is_graded:
-            self._find_footprint(both, (ours, theirs), noises)
-            sizes = (self._samples[k].footprint for k in both)
-            ours, theirs = map(Sample.with_footprint, (ours, theirs), sizes)
+        if not (is_graded or (ours.area and theirs.footprint > SAME_SIZE * ours.footprint)):
+            ours = ours.with_footprint(matchups.seen_footprint(ours, theirs, *noises))
+            self._samples[number] = self._samples[number].with_footprint(ours.footprint)
         field = self._variograms[
             number if theirs.footprint > SAME_SIZE * ours.footprint else anchor
         ]
@@ -183,22 +186,11 @@ class Estimation:
         variance += self.estimates[anchor].offset_sd ** 2
         return _Meeting(anchor, pairs, groups, offset, mean, variance, in_time is None)
 
-    def _find_footprint(
-        self, numbers: tuple[int, int], samples: tuple[Sample, Sample], noises: np.ndarray
-    ) -> None:
-        """Widen the footprint of either of two sources, if it follows the other's means."""
-        found = []
-        for one, other in ((0, 1), (1, 0)):
-            ours, theirs = samples[one], samples[other]
-            is_finer = ours.area and theirs.footprint > SAME_SIZE * ours.footprint
-            if not is_finer and (
-                seen := matchups.seen_footprint(ours, theirs, *noises[[one, other]])
-            ):
-                found.append((*seen, numbers[one]))
-        if found:
-            _, footprint, number = min(found)
-            if footprint > SAME_SIZE * self._samples[number].footprint:
-                self._samples[number] = self._samples[number].with_footprint(footprint)
+    def _change(self, number: int) -> Variogram:
+        if number not in self._changes:
+            found = matchups.change_variogram(self._samples[number], self._variograms[number])
+            self._changes[number] = found
+        return self._changes[number]
 
     def _in_time(self, samples: Sequence[Sample]) -> Variogram:
         """Return the variogram of the level of an epoch, from each source by itself."""
@@ -223,7 +215,7 @@ class Estimation:
             )
         variance = 0.0 if number == self._reference else self._spread
         estimate = Estimate(
-            self._raster(np.array([[0.0], [variance]])),
+            self._node_map(np.array([[0.0], [variance]])),
             offset_sd=np.sqrt(variance),
             noise=self._variograms[number].nugget,
             footprint_km=sample.footprint,
@@ -237,7 +229,7 @@ class Estimation:
         places = (self._rows[name][is_ours][sample.spread(_AVERAGED)] for name in ("lon", "lat"))
         estimate = replace(
             estimate,
-            surface=self._raster(surface),
+            surface=self._node_map(surface),
             offset=meeting.mean + anchor.surface.at(*places)[0].mean(),
             offset_sd=np.sqrt(meeting.variance),
             is_used=not self._is_noise(number, meeting),
@@ -248,7 +240,6 @@ class Estimation:
         """Add the errors that show where a source and its anchor see the same ground at once."""
         pairs, groups, offset = meeting.pairs, meeting.groups, meeting.offset
         anchor, noise, shared = self.estimates[meeting.anchor], estimate.noise, offset.local
-        anchor = replace(anchor, footprint_km=self._samples[meeting.anchor].footprint)
         if groups.scatter is not None:
             scatter = groups.scatter - np.median(pairs.mismatch) - offset.scatter()
             averaged = np.median(1 / pairs.counts, axis=1) * [noise, anchor.noise]
@@ -266,9 +257,31 @@ class Estimation:
             for epoch in np.unique(groups.epochs):
                 moments = offset.passing_at(groups.take(groups.epochs == epoch), self._nodes)
                 moments[1] += anchor.passing
-                self.passing[epoch, number] = self._raster(moments)
-        shared, passing = shared + anchor.shared, passing + anchor.passing
-        return replace(estimate, noise=noise, shared=shared, passing=passing)
+                self.passing[epoch, number] = self._node_map(moments)
+        spacing, spaced_noise = self._spacing(number, meeting) if shared > noise / 2 else (0, 0)
+        moved = min(spaced_noise, shared)
+        noise, shared = noise + moved, shared - moved + anchor.shared
+        passing += anchor.passing
+        return replace(estimate, noise=noise, shared=shared, passing=passing, spacing_km=spacing)
+
+    def _spacing(self, number: int, meeting: _Meeting) -> tuple[float, float]:
+        """Return up to what distance a source's pattern is more error than field, and that error.
+
+        A fit takes any pattern for the field's. It takes rows so far apart for noisy ones.
+        """
+        sample = self._samples[number]
+        errors = matchups.differences(meeting.pairs, sample).variogram()
+        if not (errors and sample.area):
+            return 0.0, 0.0
+        lags = sample.footprint * np.geomspace(
+            2, max(meeting.groups.side / sample.footprint, 2), 16
+        )
+        fields = self._variograms[meeting.anchor], self._change(meeting.anchor)
+        is_worse = errors.signal(lags) > np.min([field.signal(lags) for field in fields], axis=0)
+        # Beyond the errors' range, nothing is gained by rows farther apart.
+        is_worse[1:] &= errors.signal(lags[:-1]) < _SETTLED * errors.signal(lags[-1])
+        spacing = float(lags[is_worse].max(initial=0))
+        return spacing, float(errors.signal(spacing))
 
     def _is_noise(self, number: int, meeting: _Meeting) -> bool:
         """Return whether a source clearly says nothing of the field. Refuse one in another unit."""

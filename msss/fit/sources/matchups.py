@@ -12,6 +12,8 @@ from msss.fit.sources.variogram import Variogram
 
 # The most rows whose neighbours are looked for, for matchups and for any other purpose.
 _MOST_PAIRS, _CENTRES = 12_000, 1000
+# So many steps from one epoch to the next show how a field changes.
+_CHANGES = 8
 _NEIGHBOURS, _MOST_AVERAGED = 12, 256
 #: Fewer rows or pairs than this say nothing of a variance.
 FEWEST = 30
@@ -124,6 +126,21 @@ class Matchups(NamedTuple):
     are_collocated: bool
 
 
+def differences(pairs: Matchups, like: Sample) -> Sample:
+    """Return the differences of some pairs, as a sample `like` one of theirs."""
+    values = pairs.values[0] - pairs.values[1]
+    return replace(like, points=pairs.points[0], epochs=pairs.epochs, values=values)
+
+
+def change_variogram(sample: Sample, field: Variogram) -> Variogram:
+    """Return the variogram of what is new in a field at each epoch: all of it, if there is one."""
+    earlier, later, links = across_epochs(sample, sample, _CHANGES)
+    pairs = match(earlier, later, field) if links.size else None
+    if not (pairs and pairs.are_collocated and (found := differences(pairs, sample).variogram())):
+        return field
+    return Variogram(found.nugget / 2, found.lengths, found.sills / 2)
+
+
 def match(source: Sample, anchor: Sample, field: Variogram) -> Matchups | None:
     """Pair each row of the coarser with those under its footprint, or else the nearest of each."""
     is_swapped = anchor.footprint > SAME_SIZE * source.footprint
@@ -182,12 +199,10 @@ def _mutually_nearest(
     return rows[is_mutual], near[is_mutual], 2 * field.signal(distances[is_mutual, 0])
 
 
-def seen_footprint(
-    source: Sample, anchor: Sample, source_noise: float, noise: float
-) -> tuple[float, float] | None:
-    """Return the misfit and the width of the anchor's means that a source follows best, if any.
+def seen_footprint(source: Sample, anchor: Sample, source_noise: float, noise: float) -> float:
+    """Return a source's footprint: the width of the anchor's means that it follows best.
 
-    They are wider than its pixels if it is a coarse product on a fine grid, or in a table.
+    That is wider than its pixels if it is a coarse product on a fine grid, or in a table.
     """
     rows = source.spread(_CENTRES // 2)
     distances, near = anchor.near(source.tree.data[rows], 1)
@@ -195,7 +210,7 @@ def seen_footprint(
     is_close = (distances[:, 0] < spacing) & np.isfinite(spacing)
     misses = (source.values[rows] - anchor.values[near[:, 0]])[is_close]
     if len(misses) < FEWEST or misses.var() < 2 * noise + source_noise * (source.area > 0):
-        return None
+        return source.footprint
     rows = rows[is_close]
     distances, near = anchor.near(source.tree.data[rows], _MOST_AVERAGED, 12 * spacing)
     # Only rows that the anchor surrounds can tell.
@@ -203,7 +218,7 @@ def seen_footprint(
     is_inside = distances[:, counts - 1] < 1.3 * _RADIUS * spacing * np.sqrt(counts + 1)
     counts = counts[: np.cumprod(is_inside.sum(0) >= FEWEST).sum()]
     if len(counts) < 2:
-        return None
+        return source.footprint
     used = is_inside[:, len(counts) - 1] & is_inside[:, 0]
     means = anchor.values[near[used]].cumsum(1)[:, counts - 1] / counts
     misses = source.values[rows[used], None] - means
@@ -212,10 +227,10 @@ def seen_footprint(
     gains = squares[:, 0] - squares[:, best]
     # Any mean is closer by the noise that it averages away.
     if gains.mean() - noise <= 3 * gains.std() / np.sqrt(len(gains)) + noise / 2:
-        return None
-    return float(squares[:, best].mean()), float(
-        np.median(distances[used, counts[best] - 1]) / _RADIUS
-    )
+        return source.footprint
+    width = float(np.median(distances[used, counts[best] - 1]) / _RADIUS)
+    follows = squares[:, best].mean() < source.values[rows[used]].var()
+    return width if follows and width > SAME_SIZE * source.footprint else source.footprint
 
 
 def across_epochs(source: Sample, anchor: Sample, most: int) -> tuple[Sample, Sample, np.ndarray]:

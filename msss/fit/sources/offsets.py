@@ -158,7 +158,10 @@ class Offset:
         places, same = groups.points[0], groups.epochs[:, None] == groups.epochs
         extent = np.ptp(places[:, :3], axis=0).max()
         lengths = np.array([one for one in extent / 2.0 ** np.arange(4) if one > groups.side])
-        brief = np.append(np.inf, lengths[-1:]) if not same.all() else np.zeros(0)
+        brief = np.append(np.inf, lengths)
+        # One epoch cannot tell what lasts. From one epoch to another, the field changes too.
+        if same.all():
+            lengths, brief = (lengths[:0], lengths) if in_time else (lengths, brief[:0])
         parts = [Kernel(one[None], np.ones(1))(places, places) for one in (*lengths, *brief)]
         parts[len(lengths) :] = [part * same for part in parts[len(lengths) :]]
         parts.append(np.eye(len(places)))

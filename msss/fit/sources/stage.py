@@ -13,7 +13,8 @@ from msss.data.times import Times
 from msss.errors import InputError
 from msss.fit.settings import FitSettings
 from msss.fit.slopes import Slopes
-from msss.fit.sources.calibration import EpochSources, SourceModel
+from msss.fit.sources.calibration import SourceModel
+from msss.fit.sources.epoch import EpochSources
 from msss.fit.sources.estimation import Estimation
 from msss.fit.sources.survey import survey
 from msss.fit.window import common_scale
@@ -90,7 +91,7 @@ def calibrate(
     for position, (time, record) in enumerate(surveys.items()):
         passing = [found.passing.get((position, number)) for number in present]
         calibration.epochs[time] = _renumbered(record, calibration, sources) | {
-            "passing": [raster and raster.to_record() for raster in passing]
+            "passing": [node_map and node_map.to_record() for node_map in passing]
         }
     return calibration
 

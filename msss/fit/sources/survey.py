@@ -9,7 +9,7 @@ import numpy as np
 from msss.data.observations import Epoch
 from msss.data.sources import SOURCE, Source
 from msss.fit.design import Design
-from msss.fit.sources.raster import Box, NodeMap, cells
+from msss.fit.sources.maps import Box, NodeMap, cells
 from msss.runtime.chunks import Chunks
 from msss.runtime.records import Record
 
@@ -21,7 +21,7 @@ _BLOCK, _ROWS_A_SIDE = 6, 6
 
 
 def survey(epoch: Epoch, design: Design, budget: int, seed: int) -> Record:
-    """Return an epoch's ``counts`` by source, a raster of their ``density``, and a ``sample``.
+    """Return an epoch's ``counts`` by source, a map of their ``density``, and a ``sample``.
 
     That has about `budget` rows of each source. Epochs with one `seed` sample the same places.
     """
@@ -44,8 +44,8 @@ def survey(epoch: Epoch, design: Design, budget: int, seed: int) -> Record:
         sample = {name: column[order] for name, column in sample.items()}
         kept = {"lon", "lat", "value", "error", "time", SOURCE} & sample.keys()
         sample = {name: sample[name] for name in kept} | {"covariates": design.matrix(sample).T}
-    raster = NodeMap(box, density.astype(np.float32)).to_record()
-    return {"counts": counts, "density": raster, "sample": sample}
+    node_map = NodeMap(box, density.astype(np.float32)).to_record()
+    return {"counts": counts, "density": node_map, "sample": sample}
 
 
 def thinning(sources: Sequence[Source]) -> np.ndarray:

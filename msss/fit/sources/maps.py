@@ -68,12 +68,12 @@ class NodeMap:
         return np.array(found)
 
     def to_record(self) -> Record:
-        """Return the raster as plain values."""
+        """Return the map as plain values."""
         return {"box": vars(self.box), "layers": self.layers}
 
     @classmethod
     def from_record(cls, record: Record) -> "NodeMap":
-        """Return the raster of `to_record`."""
+        """Return the map of `to_record`."""
         return cls(Box(**record["box"]), record["layers"])
 
 
