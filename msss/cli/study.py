@@ -157,9 +157,9 @@ class Study:
             if not inputs.is_series:
                 traces[name] = [] if self.all_dates.is_series else fitted.fit.models[0].trace_
             decided[name] = decisions(fitted) | {"text": decisions_in_words(fitted)}
-            table, transform = fitted.sources, fitted.fit.settings.transform
+            table = fitted.sources
             rows = json.loads(table.reset_index().to_json(orient="records"))
-            lines = sources_in_words(table, transform)
+            lines = sources_in_words(table)
             decided[name]["sources"] = {"rows": rows, "lines": lines, **table.attrs}
             notes = fitted.fit.settings.design.notes
             del fitted  # frees the posterior before the next fit

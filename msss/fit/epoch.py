@@ -11,7 +11,7 @@ from msss.fit.design import Columns
 from msss.fit.series.changes import with_hidden_change
 from msss.fit.sites import SharedPlaces
 from msss.fit.slopes import Slopes
-from msss.fit.sources.calibration import EpochSources
+from msss.fit.sources.epoch import EpochSources
 from msss.fit.spatial import SpatialFit
 from msss.fit.window import WindowModel
 from msss.model.predictive import Predictive

@@ -147,6 +147,7 @@ def open_inputs(
     anywhere: bool = False,
     versioned: bool = False,
     period: float | None = None,
+    other_names: Sequence[str] = (),
 ) -> Inputs:
     """Open the inputs, and sort their steps into dates.
 
@@ -160,6 +161,8 @@ def open_inputs(
         Make each date's key depend on its files' sizes and ages.
     period : float, optional
         As in `Times`. By default, the rows' times decide.
+    other_names : sequence of str
+        What the variable may be called in an input that lacks it.
     """
     origins, variables = _origins(data, options.variable)
     error, mask, window_minutes = options.error, options.mask, options.window_minutes
@@ -181,6 +184,7 @@ def open_inputs(
         parse_where(options.where),
         options.time_from_name,
         options.source if isinstance(options.source, str) else options.source is not False,
+        other_names,
     )
     try:
         opened, failures = _open_each(opener, variables, as_one)

@@ -89,7 +89,7 @@ class Mapper(Settings, BaseEstimator):
     sources_ : DataFrame
         By source: the count ``n``, the mean ``offset`` from the reference with its ``offset_sd``,
         ``noise_sd``, ``footprint_km``, and whether it was ``used``. Offsets and noise are in the
-        field's units or, under a transform, on that scale.
+        field's units, unless ``attrs["scale"]`` names a transform on which they fit better.
     covariate_slopes_ : DataFrame
         Each ``covariate``'s ``slope`` for features ``from_km`` ``to_km`` in size. Its ``part`` is
         "all" or, in a series, the "changes" or the "time mean".

@@ -49,19 +49,8 @@ def open_new(
     settings.source = options.pop("source", settings.source)
     variable = options.pop("variable", None) or old.description.get("variable")
     known = old.fit.calibration.sources if old.fit.calibration else ()
-    # Each source may have its own name for the field.
-    others = {source.variable for source in known if "variable" not in given} - {variable}
-    for name in [*sorted(others), variable]:
-        try:
-            inputs = open_data(
-                data, ReadOptions.of(name, options), settings, period=old.fit.times.period
-            )
-        except InputError:
-            if name == variable:
-                raise
-        else:
-            if name == variable or not inputs.failures:
-                break
+    mode = {"period": old.fit.times.period, "other_names": [source.variable for source in known]}
+    inputs = open_data(data, ReadOptions.of(variable, options), settings, **mode)
     if old.fit.calibration:
         old.fit.calibration.refuse_new(inputs.sources)
         inputs = inputs.as_field(old.description, known)

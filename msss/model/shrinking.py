@@ -80,6 +80,7 @@ def _lay_lattice(
         spacing, metric = geometry.spacing_and_metric(
             geometry.sites(sample, data.n_dims, screening)
         )
+        spacing = min(spacing, geometry.precise_spacing(sample, data.n_dims))
         finest = geometry.finest_side(spacing, data.n, data.n_dims)
     low, negated_high = data.tables.reduce(partial(geometry.corners, metric), np.minimum)
     length = (-negated_high - low).max()

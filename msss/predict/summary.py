@@ -79,7 +79,7 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
         f"Fitted {read.count:,} values{dates} (removed: {read.removed_in_words()}; "
         f"quality: {fitted.description['quality']}; seed {fitted.seed}).",
         *read.codes_in_words(),
-        *sources_in_words(fitted.sources, fitted.fit.settings.transform),
+        *sources_in_words(fitted.sources),
         *_decisions_for_fill(fitted),
         f"Filled {places['filled']:,} places, up to {reach}{level}"
         + (f", and kept {places['observed']:,} observed values." if places["observed"] else "."),

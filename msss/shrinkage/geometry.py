@@ -113,6 +113,15 @@ def spacing_and_metric(sample: np.ndarray) -> tuple[float, np.ndarray]:
     return spacing, _fit_metric(lags, changes)
 
 
+def precise_spacing(points: Points, n_dims: int) -> float:
+    """Return the spacing of a precise minority, such as a fine image's pixels among coarse ones."""
+    weights = points.table[2]
+    places = np.unique(points.table[:n_dims, weights > 1.2 * np.median(weights)], axis=1)
+    if places.shape[1] <= 4 * _NEIGHBOURS:
+        return np.inf
+    return spacing_and_metric(np.vstack([places, 0 * places[0]]))[0]
+
+
 def _stretch(a: float, b: float) -> np.ndarray:
     half, angle = min(np.hypot(a, b), np.log(_MAX_RATIO)) / 2, np.arctan2(b, a) / 2
     cos, sin = np.cos(angle), np.sin(angle)

@@ -57,6 +57,11 @@ def score(fit: EpochFit, rule: holdout.Rule, date: Date, training: Date, level: 
     """Return the ``groups`` of a date's held-out values, for a fit and its `training`."""
     groups = []
     for at, held in held_out(rule, date, training):
+        if fit.sources:
+            rows = fit.sources.are_predicted(at)
+            at, held = {name: at[name][rows] for name in at}, Held(*(part[rows] for part in held))
+        if not len(held.label):
+            continue
         predictive = fit.predictive(at, at["error"] ** -2 if "error" in at else None)
         for label in np.unique(held.label):
             for power in np.unique(held.power[held.label == label]):

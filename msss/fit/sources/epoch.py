@@ -84,6 +84,11 @@ class EpochSources:
         variance = new.field_variance + of_field
         return replace(new, latent_mean=mean, field_variance=variance, noise_variance=noise)
 
+    def are_predicted(self, at: Columns) -> np.ndarray:
+        """Mark the observations that a map should match: not noise, nor coarser than it is."""
+        details = np.array([estimate.detail for estimate in self.known.estimates])
+        return (self.known.are_used & (details <= details[self.known.reference]))[at[SOURCE]]
+
     def with_errors(
         self, drawn: np.ndarray, at: Columns, lasting: np.ndarray, seed: int
     ) -> np.ndarray:

@@ -104,6 +104,7 @@ class Opener:
     where: Where
     time_from_name: str | None
     source: str | bool
+    other_names: Sequence[str]
     masks_observed: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
@@ -158,6 +159,8 @@ class Opener:
             if is_list or name not in self._external
             for label in (str(item.variable), *[item.name] * (item.array is None))
         ]
+        if variable and self.other_names:
+            variable = next(filter(catalog.find, [variable, *self.other_names]), variable)
         if isinstance(catalog, TableCatalog) and variable and not catalog.find(variable):
             catalog.table.refuse_text(variable)
         helpers = [*taken, *self.where, self.source if isinstance(self.source, str) else SOURCE]
