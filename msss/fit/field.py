@@ -64,9 +64,11 @@ class Fit:
         return cls(settings, times, Cache(), {time: summary | {"key": "date"}}, _latest={time: fit})
 
     @classmethod
-    def from_records(cls, cache: Cache, settings: FitSettings, times: Times) -> "Fit":
+    def from_records(
+        cls, cache: Cache, settings: FitSettings, times: Times, name: str = "fits"
+    ) -> "Fit":
         """Return the fit whose `records` are in a cache. Each epoch's is read when it is needed."""
-        record = cache.get("fits")
+        record = cache.get(name)
         fit = cls(settings, times, cache, record["summaries"], record["failures"])
         if stored := record.get("climatology"):
             fit.climatology = Climatology.from_record(stored, settings)

@@ -19,6 +19,8 @@ from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
 from msss.fit.log_scale import LoadedEpoch, log_floor
 from msss.fit.outliers import Outliers, find_outliers, inliers_at_sites
+from msss.fit.patches.field import PatchedFit
+from msss.fit.patches.fitting import fit_patches, plan_patches
 from msss.fit.settings import BELOW_FLOOR, FitSettings
 from msss.fit.sources import stage
 from msss.fit.spatial import SpatialFit
@@ -81,7 +83,15 @@ def _fit_levelled(
     only: Collection[str] | None,
 ) -> Fit:
     calibration = stage.calibrate(epochs, settings, cache, times)
-    fit = _fit_as_set(stage.levelled(epochs, calibration), settings, cache, times, only)
+    epochs, fit_set = (
+        stage.levelled(epochs, calibration),
+        partial(_fit_as_set, settings=settings, cache=cache, times=times, only=only),
+    )
+    if settings.may_borrow and len(epochs) > 1 and (layout := plan_patches(epochs)):
+        whole = PatchedFit(settings, times, cache, layout=layout)
+        fit: Fit = fit_patches(whole, epochs, lambda _, parts: fit_set(parts))
+    else:
+        fit = fit_set(epochs)
     fit.calibration, offsets = calibration, stage.satellite_effects(calibration, settings)
     for summary in fit.summaries.values():
         summary["model"]["covariates"] |= offsets

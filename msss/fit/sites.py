@@ -255,6 +255,13 @@ def place_keys(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     return lat + 1j * lon
 
 
+def sampled_keys(share: float, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """Return the keys of a `share` of some places. Each is in the sample on every date or none."""
+    mixed = lon * 7919.3 + lat * 4273.7
+    chosen = mixed - np.floor(mixed) < share
+    return pd.unique(place_keys(lon[chosen], lat[chosen]))
+
+
 def _sorted_distinct(keys: np.ndarray) -> np.ndarray:
     """Return `np.unique`, by a sort that gains from keys mostly in order."""
     keys = np.sort(keys, kind="stable")
@@ -295,12 +302,7 @@ def _precedes(key: complex, other: complex) -> bool:
 
 def come_back(dates: Sequence[LonLat]) -> bool:
     """Return whether a fair share of the places are seen on more than one date."""
-    # The sample goes by the place itself, so that a place is in it on every date or on none.
     share = _SAMPLED / max(len(lon) for lon, _ in dates)
-    sampled = []
-    for lon, lat in dates:
-        mixed = lon * 7919.3 + lat * 4273.7
-        chosen = mixed - np.floor(mixed) < share
-        sampled.append(pd.unique(place_keys(lon[chosen], lat[chosen])))
+    sampled = [sampled_keys(share, lon, lat) for lon, lat in dates]
     counts = np.bincount(pd.factorize(np.concatenate(sampled))[0])
     return bool(4 * counts[counts > 1].sum() >= counts.sum())

@@ -17,10 +17,13 @@ from msss.errors import InputError
 from msss.fit import anomalies
 from msss.fit.field import Fit
 from msss.fit.fitting import fit_each_alone, fit_window, readable
+from msss.fit.patches.field import PatchedFit
+from msss.fit.patches.fitting import fit_patches
 from msss.fit.series.changes import with_outliers
 from msss.fit.series.record import WholeRecord
 from msss.fit.sites import place_keys
 from msss.fit.sources import stage
+from msss.fit.sources.calibration import SourceModel
 from msss.fit.tracks.field import TrackFit
 from msss.fit.tracks.fitting import with_tracks
 from msss.runtime.cache import without_iterators
@@ -58,6 +61,8 @@ def with_epochs(
     epochs = stage.levelled(epochs, calibration)
     if isinstance(fit, TrackFit):
         return replace(with_tracks(fit, _read(fit, epochs), times), calibration=calibration)
+    if isinstance(fit, PatchedFit):
+        return _with_patches(fit, epochs, times, calibration, lone_scene)
     settings = replace(fit.settings, is_series=True)
     summaries = {time: dict(summary) for time, summary in fit.summaries.items()}
     new = Fit(settings, times, fit.cache, summaries, dict(fit.failures), calibration=calibration)
@@ -79,6 +84,26 @@ def with_epochs(
     else:
         fit_each_alone(new, epochs)
         _require(new, epochs)
+    return new
+
+
+def _with_patches(
+    fit: PatchedFit,
+    epochs: Sequence[Epoch],
+    times: Times,
+    calibration: SourceModel | None,
+    lone_scene: Callable[[], Observations],
+) -> Fit:
+    new = PatchedFit(
+        fit.settings,
+        times,
+        fit.cache,
+        dict(fit.summaries),
+        calibration=calibration,
+        layout=fit.layout,
+    )
+    fit_patches(new, epochs, lambda k, parts: with_epochs(fit.patch(k), parts, times, lone_scene))
+    _require(new, epochs)
     return new
 
 

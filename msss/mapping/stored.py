@@ -23,6 +23,7 @@ from msss.errors import InputError
 from msss.fit.design import Design
 from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
+from msss.fit.patches.field import PatchedFit
 from msss.fit.settings import FitSettings
 from msss.fit.spatial import SpatialFit
 from msss.fit.tracks.field import TrackFit
@@ -214,7 +215,7 @@ def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
         len(timeline.labels) > 1,
         log_floor=record.get("log_floor"),
     )
-    fit = TrackFit.if_tracks(Fit.from_records(cache, settings, timeline))
+    fit = PatchedFit.if_patched(TrackFit.if_tracks(Fit.from_records(cache, settings, timeline)))
     counts, failures = FilterCounts.from_record(record["tally"]), record["failures"]
     fitted = FittedField(fit, domain, record["description"], counts, failures)
     fitted.reading = record.get("reading", {})

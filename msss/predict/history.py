@@ -1,18 +1,21 @@
 """When each place of a target was observed, for the layer ``time_to_data``."""
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache, partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from msss.data.observations import Observations
+from msss.data.observations import Observations, pixels_of
 from msss.fit.sites import place_keys
 from msss.io.by_date import DateWork
 from msss.io.dates import Date
 from msss.io.pixels import Locator, Tile, crop, indices, pixel_numbers, signature, whole
 from msss.io.remote.recent import in_use
 from msss.predict.times import DAY
+from msss.runtime.chunks import Chunks
 from msss.runtime.compiled import kernel
 from msss.runtime.parallel import Task, compute
 from msss.runtime.records import Record
@@ -85,31 +88,34 @@ def _seen(
     date: Date, seconds: float, by_row: bool, locator: Locator, under: dict[Locator, np.ndarray]
 ) -> Record:
     """Return a date's times, and which cells hold an observation or lie on a valid pixel."""
-    is_grid, cells, points = len(locator.grid.dims) == 2, [], [np.empty((3, 0))]
+    cells: list[Iterable[np.ndarray]] = []
+    is_grid, points = len(locator.grid.dims) == 2, [np.empty((3, 0))]
     with in_use(date.files):
         obs = date.read()
         times = times_of(obs, seconds, by_row)
         for number, scene in enumerate(date.scenes if obs.count else ()):
             if len(scene.locator.grid.dims) == 1:
                 continue
-            pixels = date.valid_pixels(obs, number)[0]
-            if scene.locator is not locator:
+            if scene.locator is locator:  # a chunk at a time, since a date may be very large
+                parts = Chunks.of(obs.row).stream(partial(pixels_of, scene=number))
+                cells.append(chain(parts, [pixels_of(np.sort(obs.unused_rows), number)]))
+            else:
+                pixels = date.valid_pixels(obs, number)[0]
                 is_valid = np.zeros(math.prod(scene.locator.grid.shape) + 1, bool)  # and for -1
                 is_valid[pixels] = True
-                pixels = np.flatnonzero(is_valid[under[scene.locator]])
-            cells.append(pixels)
+                cells.append([np.flatnonzero(is_valid[under[scene.locator]])])
         if obs.count and any(scene.locator is not locator or not is_grid for scene in date.scenes):
             lon, lat = compute(obs.columns["lon"], obs.columns["lat"])
             when = np.broadcast_to(times, obs.count)
             if not is_grid:
                 points.append(np.array([lon, lat, when]))
             elif cells:
-                cells.append((found := locator.find(lon, lat))[found >= 0])
+                cells.append([(found := locator.find(lon, lat))[found >= 0]])
             else:
                 found = locator.find(lon, lat)
                 points.append(np.array([0 * found, found, when])[:, found >= 0])
     bits = np.zeros(math.prod(locator.grid.shape) // 8 + 1 if cells else 0, np.uint8)
-    for pixels in cells:
+    for pixels in chain(*cells):
         _set_bits(bits, pixels.astype(np.int64, copy=False))
     return {"seconds": np.unique(times), "bits": bits, "points": np.hstack(points)}
 

@@ -1,0 +1,1 @@
+"""A series too large to solve at once, as overlapping patches of ground that are blended."""
