@@ -226,6 +226,7 @@ class Config(Section):
     keep: Keep = Keep()
     region: Text | tuple[Number, Number, Number, Number] | None = None
     mask: Text | FileVariable | None = None
+    barriers: bool | Literal["auto"] = "auto"
     covariates: Annotated[list[Text | FileVariable], Listed] = []
     source: Annotated[StrictBool | Text, BeforeValidator(_false_if_none)] = True
     reference: Text | None = None

@@ -22,7 +22,7 @@ READING = (
 #: How `fill` and `validate` fit it.
 FITTING = (
     *("mask", "covariates", "error", "transform", "bounds", "outliers", "view_zenith"),
-    *("window_minutes", "across_time", "seed", "source", "reference"),
+    *("window_minutes", "across_time", "seed", "source", "reference", "barriers"),
 )
 #: What `update` can read otherwise than the model did.
 REREADING = (
@@ -105,6 +105,14 @@ def _shared(
     ] = None,
     window_minutes: Annotated[
         Number, flag("--window-minutes", "M", "Pool the times this close; 1e9 pools all.")
+    ] = None,
+    barriers: Annotated[
+        bool | None,
+        Option(
+            "--barriers/--no-barriers",
+            show_default=False,
+            help="Stop the field at what the mask or region leaves out. By default, if it helps.",
+        ),
     ] = None,
     across_time: Annotated[
         bool, Option(" /--no-across-time", show_default=False, help="Fit each date alone.")

@@ -13,6 +13,7 @@ from msss.fit.design import Design
 from msss.fit.settings import FitSettings
 from msss.fit.slopes import Slopes, identifiable
 from msss.fit.spatial import SpatialFit
+from msss.kernels.walls import Walls
 from msss.model.estimator import MSSS
 from msss.model.scale import Scale
 from msss.model.training import on_model_scale
@@ -96,7 +97,11 @@ def latent_table(
 
 
 def fit_latent(
-    model: MSSS, table: Observations, warm_start: SpatialFit | None = None, **changes: object
+    model: MSSS,
+    table: Observations,
+    warm_start: SpatialFit | None = None,
+    walls: Walls | None = None,
+    **changes: object,
 ) -> SpatialFit | None:
     """Fit a `latent_table`, if it is large enough, with no transform, bounds or outlier screen.
 
@@ -107,7 +112,7 @@ def fit_latent(
     plain = {"target_transform": None, "bounds": (None, None), "max_iter": 0, "outliers": "keep"}
     design = Design([str(number) for number in identifiable(covariates_of(table))])
     return SpatialFit.fit(
-        MSSS(**model.get_params(deep=False) | plain | changes), table, design, warm_start
+        MSSS(**model.get_params(deep=False) | plain | changes), table, design, warm_start, walls
     )
 
 

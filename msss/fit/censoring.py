@@ -53,7 +53,7 @@ def _censored_fit(
     table = anomalies.latent_table(places, *anomalies.on_scale(obs, scale), obs.on_earth)
     pairs = zip(scale.latent_bounds.tolist(), scale.censored, strict=True)
     bounds = tuple(bound if is_censored else None for bound, is_censored in pairs)
-    return anomalies.fit_latent(window.model, table, pilot, bounds=bounds)
+    return window.fit_latent(table, pilot, bounds=bounds)
 
 
 def _exceedances(window: WindowModel, obs: Observations, pilot: SpatialFit | None) -> np.ndarray:

@@ -15,8 +15,10 @@ from sklearn.base import clone
 
 from msss.data.observations import Observations
 from msss.errors import InputError
+from msss.fit.barriers.barrier import in_chart
 from msss.fit.design import Design
 from msss.geo.charts import Belt, Cap, Chart, Placed, chart_from_record, chart_to_record
+from msss.kernels.walls import Walls
 from msss.model.estimator import MSSS
 from msss.model.scale import Scale
 from msss.runtime.chunks import ROWS_A_PIECE, Chunks, is_dask
@@ -54,6 +56,7 @@ class ChartFit:
         design: Design,
         scale: Scale,
         warm_start: MSSS | None,
+        walls: Walls | None = None,
     ) -> "ChartFit":
         """Fit a copy of `model` on a chart, with the `scale` of the whole data."""
         chunks, names = _pieces(obs), [*obs.columns]
@@ -75,6 +78,7 @@ class ChartFit:
                 covariate_names=design.names,
                 like=warm_start,
                 scale=scale,
+                walls=in_chart(walls, chart),
             )
             return cls(chart, fitted, float(share), int(count) + len(view))
 

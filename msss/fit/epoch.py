@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msss.fit.anomalies import fit_latent, numbered, slopes_of
+from msss.fit.anomalies import numbered, slopes_of
 from msss.fit.background import EpochBackground
 from msss.fit.design import Columns
 from msss.fit.series.changes import with_hidden_change
@@ -208,7 +208,7 @@ class EpochFit:
         if (background := self.background) is None:
             return None
         warm_start = self.spatial if background.window.places.covers_area else None
-        return fit_latent(background.window.model, background.filled(less), warm_start)
+        return background.window.fit_latent(background.filled(less), warm_start)
 
 
 def _shrunk(kept: np.ndarray, doubt: np.ndarray, unknown: np.ndarray) -> np.ndarray:

@@ -291,7 +291,7 @@ def _pilot(background: EpochBackground, obs: Observations, missed: float) -> Spa
         obs = anomalies.thinned(obs)
     # It travels with every epoch's task, so it must hold its own data.
     with progress.silent(), parallel.in_this_process():
-        return anomalies.fit_latent(background.window.model, background.residuals(obs))
+        return background.window.fit_latent(background.residuals(obs))
 
 
 def _fit_alone(settings: FitSettings, epoch: Epoch) -> tuple[EpochFit, Record]:
@@ -300,7 +300,7 @@ def _fit_alone(settings: FitSettings, epoch: Epoch) -> tuple[EpochFit, Record]:
     obs.require(MIN_POINTS, epoch.description)
     design = settings.design.seen_by(obs.counts.satellites)
     model, start = settings.model_for(epoch.description, obs), perf_counter()
-    spatial = SpatialFit.fit(model, obs, design)
+    spatial = SpatialFit.fit(model, obs, design, walls=settings.barrier.walls)
     fit = EpochFit(spatial, None, *obs.listed(spatial.outliers_among(obs)))
     return fit, _summary(fit, obs.counts, spatial.extent.to_record(), start, settings.reports_tree)
 
@@ -322,7 +322,7 @@ def _residual_task(
     extent: Record,
 ) -> Record:
     start = perf_counter()
-    spatial = anomalies.fit_latent(background.window.model, background.residuals(inliers), pilot)
+    spatial = background.window.fit_latent(background.residuals(inliers), pilot)
     fit = EpochFit(spatial, background, *outliers)
     given = replace(inliers.counts, count=inliers.count + len(fit.outlier_rows))
     return without_iterators(fit.to_record()) | {"summary": _summary(fit, given, extent, start)}

@@ -137,7 +137,9 @@ class _Screens:
             residuals = (values - expected[sites]) / (values.clip(low, high).std() or 1.0)
             # A few stations that agree are a feature, but a few pixels may be one cloud.
             count = self.values.size if places.covers_area else obs.count
-            screened = _contradicted(position, residuals, weights, count)
+            screened = _contradicted(
+                position, residuals, weights, Screening(count, None, places.lattice_walls)
+            )
             marked = screened & marked if self._is_spiky else screened
         rows, others = np.flatnonzero(marked), np.flatnonzero(~marked)
         if not len(rows):
@@ -211,13 +213,13 @@ def _usual(local: np.ndarray, epoch: int) -> np.ndarray:
 
 
 def _contradicted(
-    position: np.ndarray, values: np.ndarray, weights: np.ndarray, count: int
+    position: np.ndarray, values: np.ndarray, weights: np.ndarray, screening: Screening
 ) -> np.ndarray:
-    """Return which of an epoch's values their neighbours contradict, in data of some `count`."""
+    """Return which of an epoch's values their neighbours contradict."""
     offsets = position - position.min(0)
     cells = (offsets * (2 ** (MAX_LEVELS - 2) / (offsets.max() or 1))).astype(np.int64).T.copy()
     codes = morton_codes(cells[0], cells[1], MAX_LEVELS - 1)
     order, marks = np.argsort(codes), np.empty(len(values), np.int8)
     points = Points.in_order(np.vstack([position.T, weights, values])[:, order], codes[order])
-    marks[order] = screen(points, Screening(count, None))
+    marks[order] = screen(points, screening)
     return marks >= PROVISIONAL

@@ -1,7 +1,7 @@
 """How a field is fitted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sklearn.base import clone
@@ -10,6 +10,7 @@ from msss.data.bounds import lower_limit, may_be_positive, natural_bounds
 from msss.data.observations import Observations
 from msss.data.sources import Source
 from msss.errors import InputError
+from msss.fit.barriers.barrier import Barrier
 from msss.fit.design import Design
 from msss.model.estimator import MSSS
 from msss.runtime.records import Record
@@ -35,6 +36,7 @@ class FitSettings:
     log_floor: float | None = None
     sources: Sequence[Source] = ()
     reference: str | None = None
+    barrier: Barrier = field(default_factory=Barrier)
 
     @property
     def transform(self) -> str | None:
@@ -86,4 +88,5 @@ class FitSettings:
     def cache_key(self) -> list[Record | bool]:
         """Return, as plain values, all that bears on a fit."""
         floor = {} if self.log_floor is None else {"log_floor": self.log_floor}
-        return [self.model.plain_arguments() | floor, self.design.to_record(), self.reports_tree]
+        arguments = self.model.plain_arguments() | floor | self.barrier.cache_key()
+        return [arguments, self.design.to_record(), self.reports_tree]

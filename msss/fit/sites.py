@@ -15,9 +15,11 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from msss.fit.barriers.barrier import untorn
 from msss.geo import Projection
 from msss.geo.extent import DataExtent, Extent
 from msss.geo.projections import NOWHERE, fitting_projection
+from msss.kernels.walls import Walls
 from msss.runtime.compiled import kernel
 from msss.runtime.records import Record
 from msss.temporal import Sites
@@ -46,13 +48,17 @@ class Stencil(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SharedPlaces:
-    """Sites, sorted by `keys` (lat + i lon), in a plane where they are about `spacing` apart."""
+    """Sites, sorted by `keys` (lat + i lon), in a plane where they are about `spacing` apart.
+
+    Any `walls` between them are in longitude and latitude.
+    """
 
     keys: np.ndarray
     projection: Projection
     spacing: float
     is_binned: bool
     covers_area: bool
+    walls: Walls | None = None
     _stencils: dict[bytes, Stencil] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -96,7 +102,19 @@ class SharedPlaces:
     @cached_property
     def sites(self) -> Sites:
         """The sites on their lattice."""
-        return self.on_lattice(*self.places)
+        sites = self.on_lattice(*self.places)
+        return sites.parted_by(self.lattice_walls) if self.lattice_walls else sites
+
+    @cached_property
+    def lattice_walls(self) -> Walls | None:
+        """The walls on the sites' lattice, in rows and columns."""
+        if not self.walls:
+            return None
+        walls = self.walls.mapped(lambda at: self.on_lattice(at[0], at[1]).position.T[::-1])
+        walls = (
+            walls.wrapped(self._lattice[2][1]) if self.projection.is_geographic else untorn(walls)
+        )
+        return Walls(walls.points[::-1])
 
     @property
     def on_earth(self) -> bool:
@@ -141,14 +159,16 @@ class SharedPlaces:
     def to_record(self) -> Record:
         """Return the sites as plain values."""
         flags = {"is_binned": self.is_binned, "covers_area": self.covers_area}
-        places = dict(zip(("lon", "lat"), self.places, strict=True))
+        places: Record = dict(zip(("lon", "lat"), self.places, strict=True))
+        places["walls"] = self.walls.points if self.walls else None
         return places | flags | self.projection.to_record() | {"spacing": self.spacing}
 
     @classmethod
     def from_record(cls, record: Record) -> "SharedPlaces":
         """Return the sites of `to_record`."""
         keys, projection = place_keys(record["lon"], record["lat"]), Projection.from_record(record)
-        return cls(keys, projection, record["spacing"], record["is_binned"], record["covers_area"])
+        flags, walls = (record["is_binned"], record["covers_area"]), Walls.of(record.get("walls"))
+        return cls(keys, projection, record["spacing"], *flags, walls)
 
     def _between(self, lon: np.ndarray, lat: np.ndarray, site: np.ndarray) -> Stencil:
         """Fit a plane to the nearest sites, with weights that fall to zero at the next one."""
@@ -157,6 +177,9 @@ class SharedPlaces:
         distance, near = self._tree.query(position, range(1, count + 2))
         distance, beyond, near = distance[:, :-1], distance[:, -1:], near[:, :-1]
         positive = (1 / distance.clip(1e-9) - 1 / (beyond * 1.001 + 1e-6)) ** 2
+        if walls := self.lattice_walls:
+            ends = np.moveaxis(self._offsets(position, near), -1, 0) + position.T[..., None]
+            positive[walls.divide(position.T[..., None], ends)] *= 1e-9
         positive /= positive.sum(1, keepdims=True)
         offsets, recorded = self._offsets(position, near), site >= 0
         recorded[off] = self._stands_for(near[:, 0], offsets[:, 0])

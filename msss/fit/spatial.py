@@ -10,12 +10,14 @@ import shapely
 
 from msss.data.observations import Observations
 from msss.fit import blending
+from msss.fit.barriers.barrier import in_chart
 from msss.fit.charts import ChartFit
 from msss.fit.design import Columns, Design
 from msss.fit.slopes import Slopes, pool
 from msss.geo import Projection
 from msss.geo.charts import Placed, Plane, charts_for
 from msss.geo.extent import Extent
+from msss.kernels.walls import Walls
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
 from msss.model.scale import Scale
@@ -50,9 +52,17 @@ class SpatialFit:
 
     @classmethod
     def fit(
-        cls, model: MSSS, obs: Observations, design: Design, warm_start: "SpatialFit | None" = None
+        cls,
+        model: MSSS,
+        obs: Observations,
+        design: Design,
+        warm_start: "SpatialFit | None" = None,
+        walls: Walls | None = None,
     ) -> "SpatialFit":
-        """Fit `model` to some observations, on their own charts or on those of a similar fit."""
+        """Fit `model` to some observations, on their own charts or on those of a similar fit.
+
+        Any `walls` are in longitude and latitude.
+        """
         lon, lat = obs.columns["lon"], obs.columns["lat"]
         if warm_start and not warm_start.extent.suits(lon, lat):
             warm_start = None
@@ -63,14 +73,15 @@ class SpatialFit:
         X = chunks.array(partial(_named, Plane(projection), design, [*obs.columns]), float, width)
         extent = _extent(projection, Chunks.of(X[:, 0], X[:, 1]))
         if len(charts) == 1:
-            model.fit(X, y, obs.weights, covariate_names=design.names, like=similar[0])
+            walls = in_chart(walls, charts[0])
+            model.fit(X, y, obs.weights, covariate_names=design.names, like=similar[0], walls=walls)
             return cls.of_plane(model, extent, design)
         scale, parts = model.scale_for(X, y, obs.weights), []
         del X
         for stage, chart, other in zip(_STAGES, charts, similar, strict=True):
             assert not isinstance(chart, Plane)
             with progress.under(stage):
-                parts.append(ChartFit.fit(chart, model, obs, design, scale, other))
+                parts.append(ChartFit.fit(chart, model, obs, design, scale, other, walls))
         return cls(parts, extent, design)
 
     def predictive(self, at: Columns, weights: np.ndarray | None = None) -> Predictive:

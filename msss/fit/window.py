@@ -15,6 +15,7 @@ from msss.fit.design import Design
 from msss.fit.settings import FitSettings
 from msss.fit.sites import SharedPlaces
 from msss.fit.slopes import Slopes
+from msss.fit.spatial import SpatialFit
 from msss.model.arguments import ModelSettings
 from msss.model.estimator import MSSS
 from msss.model.scale import Scale
@@ -70,6 +71,7 @@ class WindowModel:
         scale = common_scale(tables, model, sample.columns["value"])
         dates, cells = [*map(places_of, tables)], earlier.places if earlier else None
         places = SharedPlaces.of(dates, is_gridded, tables[0].on_earth, cells)
+        places = replace(places, walls=settings.barrier.walls)
         if earlier and earlier.scale.transform == scale.transform:
             slopes = earlier.slopes
         else:
@@ -83,6 +85,12 @@ class WindowModel:
         centre = float(np.median(values - slopes.mean @ covariates_of(fullest)))
         weight = None if weights is None else float(np.median(weights))
         return cls(places, model, design, scale, centre, slopes, sums[1:] / sums[0].clip(1), weight)
+
+    def fit_latent(
+        self, table: Observations, warm_start: SpatialFit | None = None, **changes: object
+    ) -> SpatialFit | None:
+        """Return `anomalies.fit_latent` with the window's model and walls."""
+        return anomalies.fit_latent(self.model, table, warm_start, self.places.walls, **changes)
 
     def with_anomalies(self, obs: Observations) -> Observations:
         """Add each row's ``site``, ``anomaly`` and ``weight``, of which a usual one is 1."""

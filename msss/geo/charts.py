@@ -90,13 +90,13 @@ class Cap:
         """Return the places that it has a share in, with that share."""
         rows = np.flatnonzero(self.sign * lat > _CAP_STARTS)
         height = self.sign * np.asarray(lat[rows], float)
-        return Placed(rows, *_polar(lon[rows], height), _ramp(height, _CAP_STARTS, _CAP_WHOLE))
+        return Placed(rows, *polar(lon[rows], height), _ramp(height, _CAP_STARTS, _CAP_WHOLE))
 
     def beyond(self, lon: np.ndarray, lat: np.ndarray) -> Placed:
         """Return the other places, with their distance in the plane from those `within`."""
         rows = np.flatnonzero(self.sign * lat <= _CAP_STARTS)
         height = self.sign * np.asarray(lat[rows], float)
-        return Placed(rows, *_polar(lon[rows], height), _CAP_STARTS - height)
+        return Placed(rows, *polar(lon[rows], height), _CAP_STARTS - height)
 
 
 Chart = Plane | Belt | Cap
@@ -123,7 +123,8 @@ def chart_from_record(record: dict[str, Any]) -> Chart:
     return Belt(record["center_lon"]) if record["kind"] == "band" else Cap(record["sign"])
 
 
-def _polar(lon: np.ndarray, height: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def polar(lon: np.ndarray, height: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return x and y on a cap, given the degrees of latitude toward its pole."""
     angle = np.radians(lon, dtype=float)
     return (90 - height) * np.cos(angle), (90 - height) * np.sin(angle)
 

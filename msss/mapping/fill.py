@@ -48,6 +48,7 @@ def fill(
     draws: int | None = None,
     region: object = None,
     mask: Ancillary | None = None,
+    barriers: bool | str = "auto",
     covariates: Iterable[Ancillary] = (),
     source: str | bool = True,
     reference: str | None = None,
@@ -94,7 +95,7 @@ def fill(
         values, and in the gaps holds what might have been observed, noise included.
     source, reference
         As in `msss.Mapper`.
-    region, mask, covariates, view_zenith, transform, bounds, outliers, across_time
+    region, mask, barriers, covariates, view_zenith, transform, bounds, outliers, across_time
         As in `msss.Mapper`.
     random_state, model
         As in `msss.Mapper`. The seed is recorded in the attribute ``seed``.

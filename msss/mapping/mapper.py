@@ -54,6 +54,9 @@ class Mapper(Settings, BaseEstimator):
     mask : str or DataArray, optional
         The same for places where this is zero or missing. "observed" stands for the cells that
         hold a value on some date.
+    barriers : "auto", True or False
+        Whether the field stops at what the mask or the region leaves out, as the sea does at a
+        peninsula. With "auto" it does if that predicts held-out values better.
     source : str or bool
         Each source has its own offset, noise and footprint. They are told apart by platform,
         product, pixel size and quality grade, or by a column such as "sensor". Give the name of

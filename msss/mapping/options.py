@@ -13,6 +13,7 @@ from msss.fit.settings import FitSettings
 from msss.io.inputs import Data, Inputs, open_inputs
 from msss.io.mosaic import with_mosaics
 from msss.io.options import Ancillary, Options, ReadOptions
+from msss.mapping.barriers import check_choice, find_barrier
 from msss.mapping.covariate_scales import with_scales
 from msss.model.estimator import MSSS
 from msss.predict.domain import Domain
@@ -38,6 +39,7 @@ class Settings(Options):
     covariates: Iterable[Ancillary] = ()
     region: object = None
     mask: Ancillary | None = None
+    barriers: bool | str = "auto"
     source: str | bool = True
     reference: str | None = None
     view_zenith: ViewAngle | None = None
@@ -57,6 +59,7 @@ def open_data(data: Data, read_options: ReadOptions, settings: Settings, **mode:
     """Check the settings, and open the data in some `mode` of `open_inputs`. No pixel is read."""
     _estimator(settings, 0).check_arguments()
     zenith_rule(settings.view_zenith)
+    check_choice(settings.barriers)
     chosen = {name: getattr(settings, name) for name in READ_SETTINGS}
     return with_mosaics(open_inputs(data, replace(read_options, **chosen), **mode))
 
@@ -84,6 +87,7 @@ def fit_inputs(
         model, design, bool(settings.across_time), inputs.is_series, reports_tree
     )
     resolved = replace(resolved, sources=inputs.sources, reference=settings.reference)
+    resolved = replace(resolved, barrier=find_barrier(settings.barriers, inputs, domain, resolved))
     return FittedField.of(inputs, resolved, domain, cache, only)
 
 

@@ -20,6 +20,7 @@ from msss.data.counts import FilterCounts
 from msss.data.observations import BROAD
 from msss.data.times import Times, to_seconds
 from msss.errors import InputError
+from msss.fit.barriers.barrier import Barrier
 from msss.fit.design import Design
 from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
@@ -38,6 +39,7 @@ from msss.io.grid import Grid, PixelCoordinates
 from msss.io.pixels import Locator, crop, read_raw, tile_size
 from msss.io.remote.paths import without_secrets
 from msss.io.variables import Catalog, Variable
+from msss.mapping.barriers import check_choice
 from msss.mapping.options import MODEL_OVERRIDES, Settings
 from msss.model import stored
 from msss.model.estimator import MSSS
@@ -153,6 +155,7 @@ def _records(
         "overrides": [name for name in MODEL_OVERRIDES if getattr(settings, name) is not None],
         "mask": _variable_named(settings.mask),
         "sources": {"source": settings.source, "reference": settings.reference},
+        "barriers": check_choice(settings.barriers),
         "is_everywhere": is_everywhere(settings.region),
     }
     for time in fitted.fit.summaries if (scales := domain.scales) and scales.changing else ():
@@ -167,6 +170,7 @@ def _records(
             "design": fitted.fit.settings.design.to_record(),
             "across_time": fitted.fit.settings.across_time,
             "log_floor": fitted.fit.settings.log_floor,
+            "barrier": fitted.fit.settings.barrier.to_record(),
             "timeline": _timeline_to_record(timeline),
             "description": fitted.description,
             "tally": fitted.counts.to_record(),
@@ -214,6 +218,7 @@ def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
         record["across_time"],
         len(timeline.labels) > 1,
         log_floor=record.get("log_floor"),
+        barrier=Barrier.from_record(record.get("barrier")),
     )
     fit = PatchedFit.if_patched(TrackFit.if_tracks(Fit.from_records(cache, settings, timeline)))
     counts, failures = FilterCounts.from_record(record["tally"]), record["failures"]
@@ -246,6 +251,7 @@ def _settings(fitted: FittedField, given: Record | None = None) -> Settings:
         settings,
         model=given["model"] and MSSS.from_arguments(given["model"]),
         mask=given["mask"] or settings.mask,
+        barriers="auto" if given.get("barriers") is None else given["barriers"],
         region="all" if given.get("is_everywhere") else settings.region,
         **given.get("sources", {}),
         **{name: getattr(model, MODEL_OVERRIDES[name]) for name in given["overrides"]},

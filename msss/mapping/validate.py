@@ -47,6 +47,7 @@ def validate(
     interval: float = 0.95,
     region: object = None,
     mask: Ancillary | None = None,
+    barriers: bool | str = "auto",
     covariates: Iterable[Ancillary] = (),
     source: str | bool = True,
     reference: str | None = None,
@@ -86,7 +87,7 @@ def validate(
         The level of the interval that is scored.
     source, reference
         As in `msss.Mapper`.
-    region, mask, covariates, view_zenith, transform, bounds, outliers, across_time
+    region, mask, barriers, covariates, view_zenith, transform, bounds, outliers, across_time
         As in `msss.Mapper`.
     random_state, model
         As in `msss.Mapper`. The seed also chooses what is hidden.

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from msss.errors import InputError
 from msss.kernels.lattice import split_keys
 from msss.kernels.student_t import NORMAL_MARGIN
+from msss.kernels.walls import Walls
 from msss.model import fitting, stored
 from msss.model.arguments import ModelSettings
 from msss.model.predictive import Predictive
@@ -203,6 +204,7 @@ class MSSS(Regressor, BaseEstimator):
         covariate_names: Sequence[str] | None = None,
         like: "MSSS | None" = None,
         scale: Scale | None = None,
+        walls: Walls | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> "MSSS":
         """Fit the model.
@@ -222,6 +224,9 @@ class MSSS(Regressor, BaseEstimator):
             date. Its cell size, anisotropy and variances start this fit, and no tree is searched.
         scale : Scale, optional
             The `scale_for` a data set of which this is a part, so that the parts' fits agree on it.
+        walls : Walls, optional
+            Segments in the plane of X that the default model's field does not cross. `msss.Mapper`
+            makes them from a mask or a region.
         progress : callable, optional
             Called with the name of the current stage after each step. By default a long fit shows
             a bar on a terminal or in a notebook.
@@ -239,11 +244,13 @@ class MSSS(Regressor, BaseEstimator):
         names = list(columns[n_dims:] if covariate_names is None else covariate_names)
         if len(names) != n_features - n_dims:
             raise InputError(f"X has {n_features - n_dims} covariates, but the names are {names}.")
+        if walls and not (settings.shrink and n_dims == 2):
+            raise InputError("Only the default model, in two dimensions, can follow walls.")
         seed = seeds.as_seed(self.random_state)
         data = as_tables(table, values, weights), weights is not None
         with parallel.one_blas_thread(), shown(progress):
             fit = fitting.fit(
-                *data, settings, n_dims, names, seed, like._fit if like else None, scale
+                *data, settings, n_dims, names, seed, like._fit if like else None, scale, walls
             )
         self._adopt(fit, _effects(fit, len(names)), seed, metadata={})
         if not settings.shrink and self.trace_["n_knots"].max(initial=0) >= MAX_KNOTS:

@@ -1,13 +1,14 @@
 """The steps from checked arrays to a fitted field."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from msss.kernels.lattice import MAX_LEVELS, Lattice
+from msss.kernels.walls import Walls
 from msss.model import shrinking
 from msss.model.arguments import ModelSettings
 from msss.model.scale import Scale
@@ -106,6 +107,7 @@ def fit(
     seed: int,
     like: PlanarFit | None = None,
     shared: Scale | None = None,
+    walls: Walls | None = None,
 ) -> PlanarFit:
     """Fit a model to the chunks of `training.as_tables`. `names` are the covariates'."""
     rows = shrinking.in_pieces(rows) if settings.shrink else rows
@@ -118,9 +120,13 @@ def fit(
         tables = on_model_scale(tables, scale, weighted)
     summary = tables.reduce(Summary.of, Summary.merge)
     baseline = Baseline.of(summary, n_dims, names, trend=settings.shrink)
+    if walls:  # least squares would carry a trend across them, so it is left to the knots
+        level = Baseline.of(summary, n_dims, names, trend=False)
+        no_slopes = np.zeros(len(baseline.fit) - len(level.fit))
+        baseline = replace(baseline, fit=np.insert(level.fit, 1, no_slopes), unit=level.unit)
     if settings.shrink and not baseline.exact:
         model = like.field if like and isinstance(like.field, SplineField) else None
-        baseline, field, outliers = shrinking.fit(data, baseline, settings, model)
+        baseline, field, outliers = shrinking.fit(data, baseline, settings, model, walls)
         outliers = _as_given(outliers, rows) if weighted and len(outliers) else outliers
         pending = Tree.empty() if model else PendingSearch(settings, seed)
         return PlanarFit(scale, baseline, pending, field, outliers)

@@ -11,6 +11,7 @@ from msss.errors import InputError
 from msss.kernels.lattice import Lattice
 from msss.kernels.points import Points
 from msss.kernels.splines import PLACE_BITS, F
+from msss.kernels.walls import Walls
 from msss.model.arguments import ModelSettings
 from msss.model.scale import Scale
 from msss.model.survey import DataSummary
@@ -72,13 +73,14 @@ def _lay_lattice(
     screening: Screening | None,
     settings: ModelSettings,
     like: SplineField | None,
+    walls: Walls | None,
 ) -> tuple[Lattice, int]:
     if like:
         root = abs(np.linalg.det(like.lattice.matrix)) ** (-1 / data.n_dims)
         metric, finest = like.lattice.matrix * root, root * 0.5 ** (like.n_levels - 1)
     else:
         spacing, metric = geometry.spacing_and_metric(
-            geometry.sites(sample, data.n_dims, screening)
+            geometry.sites(sample, data.n_dims, screening), walls
         )
         spacing = min(spacing, geometry.precise_spacing(sample, data.n_dims))
         finest = geometry.finest_side(spacing, data.n, data.n_dims)
@@ -121,9 +123,9 @@ def _bounds(scale: Scale, baseline: Baseline, trend: np.ndarray) -> Bounds | Non
     return Bounds(limits / baseline.unit, slopes / baseline.unit)
 
 
-def _screening(data: DataSummary, baseline: Baseline) -> Screening:
+def _screening(data: DataSummary, baseline: Baseline, walls: Walls | None) -> Screening:
     plausible = tuple((np.array(data.fences) - baseline.fit[0]) / baseline.unit)
-    return Screening(data.n, plausible if data.is_intermittent else None)
+    return Screening(data.n, plausible if data.is_intermittent else None, walls)
 
 
 def _corrections(tier: Tier, n_fixed: int) -> Corrections:
@@ -145,13 +147,17 @@ class Shrunk(NamedTuple):
 
 
 def fit(
-    data: DataSummary, baseline: Baseline, settings: ModelSettings, like: SplineField | None
+    data: DataSummary,
+    baseline: Baseline,
+    settings: ModelSettings,
+    like: SplineField | None,
+    walls: Walls | None,
 ) -> Shrunk:
     """Fit the default model. A fit `like` another has its cells, and starts from its variances."""
     _require_memory(data.n, len(baseline.centre) - data.n_dims)
-    screening = _screening(data, baseline) if settings.finds_outliers else None
+    screening = _screening(data, baseline, walls) if settings.finds_outliers else None
     sample, radius = geometry.in_morton_order(_residuals(baseline, data), data.n, data.n_dims)
-    lattice, n_levels = _lay_lattice(data, sample, screening, settings, like)
+    lattice, n_levels = _lay_lattice(data, sample, screening, settings, like, walls)
     occupancies = data.tables.gather(partial(_occupancy, lattice, n_levels))
     squares = layout.distinct(np.hstack([each.squares for each in occupancies]))
     if dropped := layout.levels_to_drop(squares, data.n, n_levels, data.n_dims):
@@ -160,8 +166,12 @@ def fit(
 
     radius *= np.linalg.norm(lattice.matrix, 2) * 2.0 ** (n_levels - 1)
     trend = trend_in_cells(baseline.trend(lattice), n_levels)
+    if walls:
+        cells = walls.mapped(lambda xy: lattice.locate(xy.T) * 2.0 ** (n_levels - 1))
+        walls = Walls(cells.points.astype(F))  # as they are stored
+        screening = screening and screening._replace(walls=walls)
     cleaning = Cleaning(screening, radius, _bounds(data.scale, baseline, trend))
-    setting = Setting(n_levels, data.n_dims, trend, like.spectrum if like else None)
+    setting = Setting(n_levels, data.n_dims, trend, like.spectrum if like else None, walls=walls)
     rows = data.tables.map(partial(_rows, baseline, lattice, n_levels))
     tier = fit_tiers(rows, occupancies, setting, cleaning)
     field = SplineField.of(lattice, tier, _corrections(tier, len(baseline.fit)))

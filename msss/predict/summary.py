@@ -29,7 +29,7 @@ _LEFT_EMPTY = {
 
 
 def decisions(fitted: FittedField) -> dict[str, Any]:
-    """Return what the fit decided: the count of outliers, and the bounds that always hold."""
+    """Return what the fit decided: the count of outliers, the bounds that hold, the barriers."""
     models = _described(fitted)
     lows, highs = zip(*(model["bounds"] for model in models), strict=True)
     return {
@@ -37,14 +37,16 @@ def decisions(fitted: FittedField) -> dict[str, Any]:
         "outliers_set_aside": sum(model["outliers"] for model in models),
         "lower_bound": None if None in lows else min(lows),
         "upper_bound": None if None in highs else max(highs),
+        "barriers": fitted.fit.settings.barrier.extent or None,
     }
 
 
 def decisions_in_words(fitted: FittedField) -> str:
     """Return sentences that say what `decisions` does."""
     models = _described(fitted)
-    sentences = _scale_in_words(fitted), _outliers_in_words(models), _changes_in_words(fitted)
-    return " ".join(f"{words}." for words in (*sentences, _bounds_in_words(models)) if words)
+    sentences = [_scale_in_words(fitted), _outliers_in_words(models), _changes_in_words(fitted)]
+    sentences += [_bounds_in_words(models), fitted.fit.settings.barrier.in_words()]
+    return " ".join(f"{words}." for words in sentences if words)
 
 
 def fill_attributes(fitted: FittedField) -> dict[str, Any]:
@@ -159,6 +161,8 @@ def _decisions_for_fill(fitted: FittedField) -> list[str]:
     models, asked, lines = _described(fitted), fitted.fit.settings.model, []
     if scale := _scale_in_words(fitted):
         lines.append(f"{scale} (--transform none turns this off).")
+    if barriers := fitted.fit.settings.barrier.in_words():
+        lines.append(f"{barriers}.")
     if outliers := _outliers_in_words(models):
         fate = "replaced" if asked.outliers == "replace" else "left as observed"
         lines.append(f"{outliers}: marked in `outlier`, and {fate} in `filled`.")

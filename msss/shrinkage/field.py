@@ -11,6 +11,7 @@ from msss.kernels.lattice import Lattice
 from msss.kernels.points import morton_order
 from msss.runtime import parallel
 from msss.shrinkage.calibration import Corrections
+from msss.shrinkage.normals import normals
 from msss.shrinkage.problem import Spectrum
 from msss.shrinkage.smoother import slopes_of
 from msss.shrinkage.tiling import patches
@@ -107,6 +108,9 @@ class SplineField:
         seeds = rng.integers(1 << 62, size=n_draws).tolist()
         draws = draw_errors(self.tiles, self._in_cells(places), seeds)
         plain, unexplained = self._uncorrected(places, columns)
+        basins = self._unseen_basins(places)
+        for draw, seed in zip(draws.T, seeds if basins.any() else (), strict=False):
+            draw[basins > 0] += normals(-basins[basins > 0].astype(np.int64), seed)
         if len(self.slopes):
             slopes = rng.multivariate_normal(0 * self.slopes, self.covariance, n_draws, "ignore")
             draws += unexplained.T @ slopes.T
@@ -128,6 +132,12 @@ class SplineField:
     def _in_cells(self, places: np.ndarray) -> np.ndarray:
         return places * 2.0 ** (self.n_levels - 1)
 
+    def _unseen_basins(self, places: np.ndarray) -> np.ndarray:
+        whole = self.tiles[-1].problem
+        if not ((coast := whole.splines.coast) and coast.pieces.has_unseen):
+            return np.zeros(1, int)
+        return coast.pieces.unseen_basins(self._in_cells(places) * 0.5**whole.finest)
+
     def _covariates(self, columns: np.ndarray) -> np.ndarray:
         return columns[len(columns) - len(self.slopes) :]
 
@@ -138,6 +148,8 @@ class SplineField:
         values, covariates = self._read(places, slice(None)), self._covariates(columns)
         moments, unexplained = values[MEAN:], covariates - values[:MEAN]
         np.exp(moments[1:], out=moments[1:])
+        # Nothing ties a basin without data to the others: its level is as free as the data are.
+        moments[1] += self._unseen_basins(places) > 0
         if len(self.slopes):
             moments[0] += self.slopes @ covariates
             moments[1] += (self.covariance @ unexplained * unexplained).sum(axis=0)

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from msss.kernels.lattice import MAX_LEVELS, Lattice
 from msss.kernels.points import Points, morton_order
+from msss.kernels.walls import Walls
 from msss.runtime.chunks import Chunks
 from msss.shrinkage.outliers import PROVISIONAL, Screening, screen
 from msss.shrinkage.replicates import copy_radius, gathered
@@ -91,10 +92,10 @@ def sites(points: Points, n_dims: int, screening: Screening | None) -> np.ndarra
     return np.vstack([table[:n_dims, firsts], means])
 
 
-def spacing_and_metric(sample: np.ndarray) -> tuple[float, np.ndarray]:
+def spacing_and_metric(sample: np.ndarray, walls: Walls | None = None) -> tuple[float, np.ndarray]:
     """Return the side of the space that a point has to itself, and a map to isotropic coordinates.
 
-    The map has determinant 1.
+    The map has determinant 1. It ignores the points whose neighbours may lie across `walls`.
     """
     places, values = sample[:-1].T, sample[-1]
     n_dims, count = places.shape[1], min(_NEIGHBOURS, len(places) - 1)
@@ -110,6 +111,9 @@ def spacing_and_metric(sample: np.ndarray) -> tuple[float, np.ndarray]:
     spacing = radius * np.sqrt(np.pi / near)
     lags = (places[others] - places[centres, None]) / distances[:, -1:, None]
     changes = np.abs(values[others] - values[centres, None])
+    if walls:
+        is_clear = walls.distance(places[centres].T) > distances[:, -1]
+        lags, changes = lags[is_clear], changes[is_clear]
     return spacing, _fit_metric(lags, changes)
 
 

@@ -23,7 +23,12 @@ def knot_keys(splines: Splines, finest: int) -> np.ndarray:
     for height in range(splines.n_levels):
         columns, rows = splines.axes(height)
         rows = rows * _ROW + np.array([finest + height + 1]) * _LEVEL
-        keys.append(np.add.outer(rows, columns).ravel())
+        keys.append(splines.at_knots(np.add.outer(rows, columns).ravel(), height))
+        if splines.coast:  # the pieces of a knot come in the same order in every tile
+            further = keys[-1][len(rows) * len(columns) :]
+            order = further.argsort(kind="stable")
+            ranks = np.arange(len(order)) - further[order].searchsorted(further[order])
+            further[order] += ranks + 1 << 48
     return np.concatenate(keys)
 
 

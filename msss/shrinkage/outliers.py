@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from msss.kernels.points import Points
+from msss.kernels.walls import Walls
 from msss.shrinkage.problem import ABSENT, Data
 
 #: A value is compared with this many neighbours, and fewer places than this are not screened.
@@ -43,10 +44,11 @@ _STRICTER, _LARGER = 2 / 3, 3
 
 
 class Screening(NamedTuple):
-    """The number of points in the whole data, and any range of responses that is trusted."""
+    """The number of points in the whole data, any range of trusted responses, and any walls."""
 
     n: int
     plausible: tuple[float, ...] | None
+    walls: Walls | None = None
 
 
 class Candidates(NamedTuple):
@@ -126,7 +128,10 @@ class _Scene:
             return marks, deviations
 
         near = self._neighbours(rows, count * 3 // 4)
-        middle, spread = _middle_and_spread(values[near], unusual[near])
+        apart = np.zeros(near.shape, bool)
+        if walls := self.screening.walls:
+            apart = walls.divide(self.places[:, rows, None], self.places[:, near])
+        middle, spread = _middle_and_spread(values[near], unusual[near] | apart)
         deviations[rows] = deviation = values[rows] - middle
         strict, far, adjacent = deviation * side > 0, np.abs(deviation), near[:, :_ADJACENT]
         size = far / np.maximum(sd[rows], spread) / np.where(strict, _STRICTER, 1)
@@ -134,6 +139,8 @@ class _Scene:
         beside = np.sort((values[adjacent].T - middle) * np.sign(deviation), axis=0)
         size[far < np.maximum(_SHOULDER * beside[-1], _HARMLESS)] = 0
         size[~strict & (beside[len(beside) // 2 - 1] > _SHOULDER * far)] = 0
+        # With few neighbours on its own side of the coast, nothing can contradict a value.
+        size[apart.any(axis=1) & ((~apart & ~unusual[near]).sum(axis=1) < _ADJACENT // 2)] = 0
         size[self._has_support(rows, adjacent, far, strict)] = 0
         marks[rows] = np.where(size > _CANDIDATE_FROM, CANDIDATE + STRICT * strict, 0)
         marks[rows[size > OUTLIER_FROM]] |= PROVISIONAL

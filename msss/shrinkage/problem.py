@@ -87,17 +87,22 @@ class SplineProblem:
         of_points = normals.point_keys(self.splines, self.data.located, self.finest)
         return normals.knot_keys(self.splines, self.finest), of_points
 
+    @cached_property
+    def placed(self) -> np.ndarray:
+        """The points, as the splines read them."""
+        return self.splines.placed(self.data.located)
+
     def normals(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a standard normal number for each knot, and one for each point."""
         return normals.normals(self.keys[0], seed), normals.normals(self.keys[1], seed)
 
     def read(self, grid: np.ndarray) -> np.ndarray:
         """Return the values of a finest grid at the points."""
-        return self.splines.read(grid, self.data.located)
+        return self.splines.read(grid, self.placed)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Return a finest grid of the points' values, each shared among its knots."""
-        return self.splines.spread(values.astype(F), np.ones(len(self), F), self.data.located)
+        return self.splines.spread(values.astype(F), np.ones(len(self), F), self.placed)
 
     def occupied_cells(self) -> np.ndarray:
         """Return how many cells of each level hold points."""
@@ -115,7 +120,8 @@ class SplineProblem:
         x, y = ((axis.clip(low - 1, high + 1) + 0.5) * 2**top for axis, low, high in ends)
         columns = np.stack(np.broadcast_arrays(1.0, x, y[:, None])).reshape(3, -1)
         weights = self.data.weights / self.read(noise)
-        return System(splines, self.data.located, weights, prior, self.trend @ columns)
+        trend = splines.at_knots(self.trend @ columns, top)
+        return System(splines, self.placed, weights, prior, trend)
 
     def around(self, point: int, side: int) -> "SplineProblem":
         """Return a copy of the points in a box of up to `side` cells, around one of them."""
@@ -126,4 +132,5 @@ class SplineProblem:
         places = self.splines.places(data.located)
         low, high = np.floor([places.min(axis=1), places.max(axis=1)]).astype(int)
         splines = replace(self.splines, low=low, high=high)
+        splines = splines.split_by(splines.coast.pieces.walls if splines.coast else None)
         return replace(self, splines=splines, data=data._replace(located=splines.locate(places)))

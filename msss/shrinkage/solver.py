@@ -27,7 +27,9 @@ class _Operator(NamedTuple):
 
     edges: np.ndarray
     links: np.ndarray
+    ties: np.ndarray
     stride: int
+    stencils: np.ndarray
     located: np.ndarray
     weights: np.ndarray
     prior: np.ndarray
@@ -64,11 +66,11 @@ def _multiply(
             for k in range(len(system.trend)):
                 _add(-_dot(system.trend[k], grid), system.trend[k], result)
         else:
-            prolong(u[stop:], result, system.links[height], line)
+            prolong(u[stop:], result, system.links[height], system.ties, line)
             for i in range(len(grid)):
                 result[i] = (grid[i] - result[i]) / prior[i]
-            restrict(result, out[stop:], system.links[height], line, -1.0)
-    at_points(system.located, system.stride, u, system.weights, values, out)
+            restrict(result, out[stop:], system.links[height], system.ties, line, -1.0)
+    at_points(system.located, system.stride, system.stencils, u, system.weights, values, out)
 
 
 @inner_kernel
@@ -84,13 +86,13 @@ def _precondition(
         for i in range(len(passed)):
             passed[i] *= gains[i]
         if height < top:
-            restrict(passed, room[stop:], system.links[height], line, 1.0)
+            restrict(passed, room[stop:], system.links[height], system.ties, line, 1.0)
     for height in range(top, -1, -1):
         start, stop = edges[height], edges[height + 1]
         result, passed = out[start:stop], room[start:stop]
         gains, prior = system.gains[start:stop], system.prior[start:stop]
         if height < top:
-            prolong(out[stop:], result, system.links[height], line)
+            prolong(out[stop:], result, system.links[height], system.ties, line)
         for i in range(len(result)):
             result[i] = prior[i] * passed[i] + (gains[i] * result[i] if height < top else F(0))
 
@@ -147,8 +149,8 @@ class System:
     Parameters
     ----------
     splines : Splines
-    located : ndarray of shape (2, n)
-        The points, from `Splines.locate`.
+    located : ndarray
+        The points, from `Splines.placed`.
     weights : ndarray of shape (n,)
         Their precisions.
     prior : ndarray
@@ -179,7 +181,7 @@ class System:
         self._left = 1 / (1 + TREND_VARIANCE * sizes**2).clip(max=_FLATTEST)
         gains = 1 / (1 + lumped(splines, self.precision, prior, 1.0))
         low_rank = (self._axes * np.sqrt(1 - self._left)[:, None] / sd).astype(F, "C")
-        geometry = splines.edges, splines.links, splines.stride
+        geometry = splines.edges, splines.links, splines.ties, splines.stride, splines.stencils
         self._operator = _Operator(*geometry, located, weights, prior, gains, low_rank)
 
     def smooth(self, values: np.ndarray, enough: float, start: np.ndarray | None) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from msss.kernels.lattice import MAX_LEVELS, Lattice
 from msss.kernels.splines import PLACE_BITS, Splines
+from msss.kernels.walls import Walls
 from msss.runtime.records import Record
 from msss.shrinkage.calibration import Corrections
 from msss.shrinkage.field import SplineField
@@ -39,7 +40,7 @@ def from_record(record: Record, lattice: Lattice, n_covariates: int) -> SplineFi
     frames = [tiles[0].halved_frame()] if record["halved"] else []
     frames += [frame for tile in tiles for frame in tile.frames()]
     patches = [Patch(*pair) for pair in zip(frames, record["grids"], strict=True)]
-    require(all(_is(grids, "f4", n_covariates + 3, frame.shape.prod()) for frame, grids in patches))
+    require(all(_is(grids, "f4", n_covariates + 3, frame.size) for frame, grids in patches))
     require(record["covariance"].shape == record["slopes"].shape * 2 == (n_covariates,) * 2)
     return SplineField(
         lattice,
@@ -68,6 +69,7 @@ def _of_tile(tile: Tile) -> Record:
     return {
         "box": np.array([splines.low, splines.high]),
         "core": tile.core,
+        "walls": splines.coast and splines.coast.pieces.walls.points,
         "n_levels": splines.n_levels,
         "finest": problem.finest,
         "trend": problem.trend,
@@ -89,10 +91,13 @@ def _as_tile(record: Record, n_dims: int, n_covariates: int) -> Tile:
         [record[key].view(np.float16) for key in ("log_prior", "log_noise")],
         len(data.weights),
     )
-    require([each.shape for each in logs] == [(splines.edges[-1],), (splines.sizes[0],)])
     require(_is(data.weights, "f4", n) and _is(data.values, "f4", n_covariates + 1, n))
     require(data.located.shape == (2, n) and data.located.min() >= 0)
     require(all(data.located.max(axis=1) >> PLACE_BITS < (splines.shapes[0] - 3).clip(1)))
+    if (walls := record.get("walls")) is not None:
+        require(_is(walls, "f4", 2, 3, walls.shape[-1]) and np.isfinite(walls).all())
+        splines = splines.split_by(Walls(walls), data.located if record["core"] is None else None)
+    require([each.shape for each in logs] == [(splines.edges[-1],), (splines.sizes[0],)])
     return Tile(
         SplineProblem(splines, data, record["trend"], record["finest"]),
         logs[0],

@@ -123,7 +123,7 @@ def posterior_variances(problem: SplineProblem, system: System, effort: float = 
     work = n_knots + 3 * len(problem) + _OVERHEAD
     most = np.clip(effort**2 * _MOST_WORK / work, (1 + effort) * _FEWEST_DRAWS, _MOST_DRAWS)
     wanted, count = np.clip(effort * _FIRST_WORK / work, _FEWEST_DRAWS, _MOST_DRAWS), 0
-    halve = bool(effort >= 1 and wanted >= _DRAWS_TO_HALVE)
+    halve = bool(effort >= 1 and wanted >= _DRAWS_TO_HALVE and not splines.coast)
     total: np.ndarray = np.zeros(1, F)
     while wanted - count >= _BATCHES:
         each, first = int(wanted - count) // _BATCHES, _FIRST_SEED + count

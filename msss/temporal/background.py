@@ -1,6 +1,7 @@
 """The backgrounds of a window of dates, tile by tile."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -51,8 +52,9 @@ def _tiles(sites: Sites, recorded: np.ndarray) -> Iterator[_Tile]:
         for which, columns, wide, across in _strips(position[strip, 1], width, sites.wraps):
             if len(which):
                 places = np.stack([rows[which], columns], 1)
-                tile = Sites(places, (tall, wide), sites.wraps and wide == width)
-                yield _Tile(recorded[strip[which]], tile, down[which] * across)
+                members, wraps = recorded[strip[which]], sites.wraps and wide == width
+                tile = replace(sites[members], position=places, shape=(tall, wide), wraps=wraps)
+                yield _Tile(members, tile, down[which] * across)
 
 
 def _solve_tile(

@@ -2,12 +2,16 @@
 
 A field is a float32 array with a row for each site and a column for each date, so every step is one
 sparse product over all dates. Sites need not fill their lattice, nor sit at its cells' centres.
+With walls, a level has a cell for each piece that they leave, and nothing is averaged across them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+
+from msss.kernels.pieces import Graph, Pieces
+from msss.kernels.walls import Walls
 
 # In `fill`: how much a level's weights grow on the way to the next, and how far a cell that is
 # partly seen leans on the coarser level.
@@ -26,17 +30,37 @@ class Sites:
         The lattice's rows and columns.
     wraps : bool
         Whether the last column lies beside the first.
+    graph, pieces : Graph and ndarray, or None
+        If there are walls, the pieces of the whole lattice's cells, and that of each site.
     """
 
     position: np.ndarray
     shape: tuple[int, int]
     wraps: bool = False
+    graph: Graph | None = None
+    pieces: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.position)
 
     def __getitem__(self, which: np.ndarray) -> "Sites":
-        return Sites(self.position[which], self.shape, self.wraps)
+        pieces = None if self.pieces is None else self.pieces[which]
+        return replace(self, position=self.position[which], pieces=pieces)
+
+    def parted_by(self, walls: Walls) -> "Sites":
+        """Return the sites on the pieces that some walls leave, which are in rows and columns."""
+        low, high = np.zeros(2, int), np.array(self.shape[::-1])
+        if not (walls := Walls(walls.points[::-1]).within(low, high)):
+            return self
+        cut = Pieces(walls, low, high)
+        graph, pieces = cut.graph, cut.find(self.position.T[::-1], np.inf)[1]
+        if self.wraps:
+            rows = np.arange(high[1]) + 0.5
+            seam = np.array(
+                [cut.find(np.array([0 * rows + x, rows]), 0)[1] for x in (high[0] - 1e-6, 0)]
+            )
+            graph = replace(graph, edges=np.hstack([graph.edges, seam[:, (seam >= 0).all(0)]]))
+        return replace(self, graph=graph, pieces=pieces)
 
     def corners(self, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """Return each site's four cells and bilinear weights, on a lattice of the same extent."""
@@ -68,20 +92,38 @@ class Coarsening:
 
     def __init__(self, fine: Sites, mass: np.ndarray, factor: int = 2) -> None:
         shape = -(-fine.shape[0] // factor), -(-fine.shape[1] // factor)
-        cells, weights = fine.corners(shape)
+        graph, size = None, shape[0] * shape[1]
+        if fine.graph is None:
+            cells, weights = fine.corners(shape)
+        else:
+            graph, cells, weights = _corner_pieces(fine, fine.graph, factor)
+            size = graph.cells.shape[1]
         held = weights * mass[:, None].clip(1e-12)
         # A corner of no weight is moved to one that has some, so that no coarse cell is empty.
         cells = np.where(
             weights > 1e-6, cells, cells[np.arange(len(fine)), weights.argmax(1), None]
         )
-        touched, columns = _distinct(cells.ravel(), shape[0] * shape[1])
+        touched, columns = _distinct(cells.ravel(), size)
         totals = np.bincount(columns, held.ravel())
-        starts, size = np.arange(0, cells.size + 1, 4, dtype=np.int32), (len(fine), len(touched))
+        starts, sizes = np.arange(0, cells.size + 1, 4, dtype=np.int32), (len(fine), len(touched))
         shares = (held.ravel() / totals[columns]).astype(np.float32)
-        self.up = sparse.csr_array((weights.ravel(), columns, starts), size)
-        self.down = sparse.csr_array((shares, columns, starts), size).T
+        self.up = sparse.csr_array((weights.ravel(), columns, starts), sizes)
+        self.down = sparse.csr_array((shares, columns, starts), sizes).T
         self.mass = (totals / factor**2).astype(np.float32)
-        self.sites = Sites(np.stack(np.divmod(touched, shape[1]), 1) + 0.5, shape, fine.wraps)
+        at = graph.cells[::-1, touched] if graph else np.array(np.divmod(touched, shape[1]))
+        pieces = touched if graph else None
+        self.sites = Sites(at.T.copy() + 0.5, shape, fine.wraps, graph, pieces)
+
+
+def _corner_pieces(fine: Sites, graph: Graph, factor: int) -> tuple[Graph, np.ndarray, np.ndarray]:
+    """Return a coarser graph, and like `Sites.corners` each site's four pieces of it."""
+    # A tile's sites count from its own corner, but keep their places within their cells.
+    places = graph.cells[:, fine.pieces] + fine.position.T[::-1] % 1
+    coarse, holders = graph.coarser(factor.bit_length() - 1)
+    offsets = places / factor % 1 - 0.5
+    across, up = (np.stack([1 - away, away], 1) for away in np.abs(offsets, dtype=np.float32))
+    weights = (up[:, :, None] * across[:, None]).reshape(-1, 4)
+    return coarse, coarse.square(holders[fine.pieces], np.sign(offsets)), weights
 
 
 def _distinct(cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

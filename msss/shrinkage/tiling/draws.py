@@ -44,7 +44,7 @@ def _draw_tile(
     (problem, system), frames = tile.system(), tile.base_frames()
     splines, roots = problem.splines, np.sqrt(system.weights)
     base = None if tile.core is None else at_block_knots(bases, splines, problem.finest)
-    found = [Patch(frame, np.empty((len(seeds), frame.shape.prod()), F)) for frame in frames]
+    found = [Patch(frame, np.empty((len(seeds), frame.size), F)) for frame in frames]
 
     def draw(number: int) -> None:
         of_knots, of_points = problem.normals(seeds[number])

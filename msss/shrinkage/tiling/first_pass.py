@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from msss.kernels.splines import PLACE_BITS, F, Splines
+from msss.kernels.walls import Walls
 from msss.shrinkage.censoring import Censored, propagate
 from msss.shrinkage.estimation import estimate_variances, local_noise
 from msss.shrinkage.outliers import Candidates
@@ -18,7 +19,7 @@ from msss.shrinkage.smoother import Smoother
 from msss.shrinkage.solver import System, lumped
 from msss.shrinkage.tiling.layout import BLOCK_HEIGHT, FADE, MARGIN, TILE_LEVELS
 from msss.shrinkage.tiling.patches import PatchFrame
-from msss.shrinkage.tiling.preparation import Prepared, Rows
+from msss.shrinkage.tiling.preparation import Prepared, Rows, in_core
 
 _PILOT_SIDE = {1: 4096, 2: 128}
 # While it is alone, a tile has this many levels in place of those that it will be given.
@@ -58,6 +59,8 @@ class Setting(NamedTuple):
         What the response is multiplied by.
     censors : bool
         Whether values on a bound count as censored.
+    walls : Walls or None
+        In this tier's finest cells.
     """
 
     n_levels: int
@@ -68,11 +71,14 @@ class Setting(NamedTuple):
     finest: int = 0
     factor: float = 1.0
     censors: bool = False
+    walls: Walls | None = None
 
     def coarser(self) -> "Setting":
         """Return the setting of the block means."""
         trend, finest = self.trend * [1, *[2**BLOCK_HEIGHT] * 2], self.finest + BLOCK_HEIGHT
-        return Setting(self.n_levels - BLOCK_HEIGHT, self.n_dims, trend, None, self.known, finest)
+        walls = self.walls and Walls(self.walls.points * 0.5**BLOCK_HEIGHT)
+        n_levels = self.n_levels - BLOCK_HEIGHT
+        return Setting(n_levels, self.n_dims, trend, None, self.known, finest, walls=walls)
 
 
 class Findings(NamedTuple):
@@ -126,11 +132,7 @@ class Tile:
 
     def in_core(self) -> np.ndarray:
         """Return which of its points lie in its core."""
-        if self.core is None:
-            return np.ones(len(self.problem), bool)
-        low, high = (self.core - self.problem.splines.origins[0])[:, :, None]
-        cells = self.problem.data.located >> PLACE_BITS
-        return ((cells >= low) & (cells <= high)).all(axis=0)
+        return in_core(self.problem.data.located, self.problem.splines.origins[0], self.core)
 
     def frames(self, first: int = 0) -> list[PatchFrame]:
         """Return the frames in which it answers for the sum of its levels from the `first` up."""
@@ -168,6 +170,7 @@ def _set_up(setting: Setting, tile: Prepared) -> tuple[SplineProblem, Candidates
     splines = Splines(low, high, n_levels, setting.n_dims)
     shift = (tile.corner - splines.origins[0] << PLACE_BITS).astype(np.int32)
     data = Data(given.located + shift[:, None], given.weights.copy(), given.values.copy())
+    splines = splines.split_by(setting.walls, data.located if core is None else None)
     data.values[-1] *= factor
     censored = tile.censored if setting.censors else None
     if censored:
@@ -247,14 +250,11 @@ def _summary(problem: SplineProblem, system: System, smoother: Smoother, core: n
     smoother.solve(system, _SUMMARY_TOLERANCE)
     priors, sds = splines.split(system.prior), splines.split(system.prior_sd)
     ratios = splines.split(lumped(splines, system.precision, system.prior, 1.0))
-    places = np.array(np.meshgrid(*splines.axes(height))).reshape(2, -1) + 0.5
-    places[problem.splines.n_dims :] = 0
+    places, middles = splines.centres(height), splines.middles(height).T
     # Nothing lies before the domain's first cells, so the first tiles have the knots there too.
     low, high = np.where(core[0] > 0, core[0], -np.inf) / 2**height, (core[1] + 1) / 2**height
     seen = splines.coarser(problem.spread(problem.data.weights > 2 * ABSENT), 0, height)
-    kept = np.flatnonzero(
-        (seen > _LEAST_SEEN) & ((low <= places.T) & (high > places.T)).all(axis=1)
-    )
+    kept = np.flatnonzero((seen > _LEAST_SEEN) & ((low <= middles) & (high > middles)).all(axis=1))
     precision, values = (ratios[height] / priors[height])[kept], []
     for totals, whitened, residuals in smoother.smooths:
         pull = problem.spread(residuals * system.weights)

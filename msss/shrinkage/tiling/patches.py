@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msss.kernels.splines import PLACE_BITS, F, Splines, at_points
+from msss.kernels.splines import NO_STENCILS, PLACE_BITS, F, Splines, at_points, on_pieces
 from msss.runtime.compiled import lean_kernel
 
 _NONE = np.zeros(0, F)
@@ -26,6 +26,8 @@ class PatchFrame(NamedTuple):
         The lower and upper corner of what it answers for. Beyond its grid it repeats its edge.
     fade : float
         Its share rises from 0 to 1 over this distance into the box.
+    splines, level : Splines and int
+        The grids of which it has one, and that one's height among them.
     """
 
     height: int
@@ -33,6 +35,8 @@ class PatchFrame(NamedTuple):
     shape: np.ndarray
     box: np.ndarray
     fade: float
+    splines: Splines
+    level: int
 
     @classmethod
     def of(
@@ -49,7 +53,13 @@ class PatchFrame(NamedTuple):
             box = np.array([splines.low, splines.high + 1]) * 0.5**height
         bounded = splines.n_dims if fade or height < splines.n_levels - 1 else 0
         box[:, bounded:] = [[-np.inf], [np.inf]]
-        return cls(finest + height, origin, shape, box, fade * 0.5**height if fade else _LEVEL_FADE)
+        fade = fade * 0.5**height if fade else _LEVEL_FADE
+        return cls(finest + height, origin, shape, box, fade, splines, height)
+
+    @property
+    def size(self) -> int:
+        """Its number of knots."""
+        return self.splines.sizes[self.level]
 
     def meets(self, box: np.ndarray) -> bool:
         """Return whether it answers for any of a box in the model's finest cells."""
@@ -72,11 +82,12 @@ class Claim(NamedTuple):
     shares: np.ndarray
     located: np.ndarray
     stride: int
+    stencils: np.ndarray
 
     def read(self, grid: np.ndarray) -> np.ndarray:
         """Return its part of a grid's values at its rows."""
         values = np.empty(len(self.shares), F)
-        at_points(self.located, self.stride, grid, _NONE, values, _NONE)
+        at_points(self.located, self.stride, self.stencils, grid, _NONE, values, _NONE)
         return values * self.shares
 
 
@@ -125,7 +136,14 @@ def claims(frames: Sequence[PatchFrame], places: np.ndarray) -> Iterator[Claim]:
         if count := _take_shares(places, corners, 0.5**frame.height, frame.fade, left, *found):
             rows, shares, located = (np.ascontiguousarray(part[..., :count]) for part in found)
             stride = int(frame.shape[0] * (frame.shape[1] > 1))
-            yield Claim(number, rows if count < n else slice(None), shares, located, stride)
+            stencils = NO_STENCILS
+            if coast := frame.splines.coast:
+                cells = places[:, found[0][:count]] * 0.5 ** (frame.height - frame.level)
+                located = on_pieces(coast, cells, frame.level, frame.origin, frame.shape)
+                stencils = coast.levels[frame.level].stencils
+            yield Claim(
+                number, rows if count < n else slice(None), shares, located, stride, stencils
+            )
             if not left.any():
                 return
 

@@ -72,7 +72,7 @@ class Prepared(NamedTuple):
     @property
     def core(self) -> np.ndarray | None:
         """The first and last cell of its core, or None if it is the whole domain."""
-        return self.corner + layout.SQUARE + np.array([[0], [self.side - 1]]) if self.side else None
+        return _core(self.corner, self.side)
 
 
 class Counts(NamedTuple):
@@ -90,7 +90,8 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, tile: Prepared) -> "Counts":
         """Count a tile."""
-        core, data, bounded = in_core(tile.data.located, tile.side), tile.data, tile.censored
+        data, bounded = tile.data, tile.censored
+        core = in_core(data.located, tile.corner, tile.core)
         weights = np.where(core & (data.weights > ABSENT), data.weights, 0).astype(float)
         censored = core[bounded.rows] if bounded else core[:0]
         inner = censored & bounded.inner if bounded else censored
@@ -103,12 +104,16 @@ def corner_of(key: layout.Key, side: int) -> np.ndarray:
     return np.array(key) * side - layout.SQUARE
 
 
-def in_core(located: np.ndarray, side: int) -> np.ndarray:
-    """Return which places, counted from `corner_of` their tile, lie in its core."""
-    if not side:
+def _core(corner: np.ndarray, side: int) -> np.ndarray | None:
+    return corner + layout.SQUARE + np.array([[0], [side - 1]]) if side else None
+
+
+def in_core(located: np.ndarray, corner: np.ndarray, core: np.ndarray | None) -> np.ndarray:
+    """Return which places, counted from a `corner`, lie in a tile's core."""
+    if core is None:
         return np.ones(located.shape[1], bool)
-    cells = (located >> PLACE_BITS) - layout.SQUARE
-    return ((cells >= 0) & (cells < side)).all(axis=0)
+    cells, (low, high) = located >> PLACE_BITS, (core - corner)[:, :, None]
+    return ((cells >= low) & (cells <= high)).all(axis=0)
 
 
 def cut(side: int, first: int, rows: Rows) -> dict[layout.Key, Piece]:
@@ -168,9 +173,12 @@ def prepare(
         cell = 1 << PLACE_BITS
         data = data._replace(located=gathered(data.located, cleaning.radius * cell, 8 * cell))
     marks = np.zeros(len(numbers), np.int8)
-    if cleaning.screening:
-        marks = _marks(data, cleaning.screening, n_dims)
-    origins = np.flatnonzero((marks > 0) & in_core(data.located, side))
+    if screening := cleaning.screening:
+        if walls := screening.walls:
+            walls = walls.within(corner, corner + (data.located.max(axis=1) >> PLACE_BITS) + 1)
+            walls = walls.mapped(lambda places: (places - corner[:, None]) * (1 << PLACE_BITS))
+        marks = _marks(data, screening._replace(walls=walls), n_dims)
+    origins = np.flatnonzero((marks > 0) & in_core(data.located, corner, _core(corner, side)))
     numbers, replicates = numbers[origins], None
     if merged := merge_replicates(data, marks > 0):
         data, origins, replicates = (

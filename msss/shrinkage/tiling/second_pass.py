@@ -48,8 +48,8 @@ def at_block_knots(
     coarse: list[Patch], splines: Splines, finest: int, which: slice = slice(None)
 ) -> np.ndarray:
     """Return a coarse fit's quantities as a tile's grids of the height of the blocks."""
-    knots = np.array(np.meshgrid(*splines.axes(BLOCK_HEIGHT))).reshape(2, -1) + 0.5
-    values = patches.read(coarse, knots * 2.0 ** (finest + BLOCK_HEIGHT), which).astype(F)
+    places = splines.centres(BLOCK_HEIGHT) * 2.0 ** (finest + BLOCK_HEIGHT)
+    values = patches.read(coarse, places, which).astype(F)
     return np.array([splines.through(row, BLOCK_HEIGHT) for row in values])
 
 

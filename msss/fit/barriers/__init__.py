@@ -1,0 +1,1 @@
+"""Coasts that a field does not cross, and the evidence for them."""
