@@ -5,10 +5,10 @@ import pandas as pd
 import xarray as xr
 from scipy import ndimage
 
-_WEST, _SOUTH, _EAST, _NORTH = -104.0, 33.0, -92.0, 41.0
+_LIMITS = (-104.0, -92.0), (33.0, 41.0)
 
 
-def cube(days: int = 8, *, cloud: float = 0.4, random_state: int = 0) -> xr.Dataset:
+def cube(days: int = 8, *, cloud: float = 0.4, spacing: float = 0.1, random_state: int = 0) -> xr.Dataset:
     """Return daily land temperature under clouds, over the southern Great Plains.
 
     Parameters
@@ -17,21 +17,24 @@ def cube(days: int = 8, *, cloud: float = 0.4, random_state: int = 0) -> xr.Data
         How many days, from 1 July 2024.
     cloud : float
         The share of all cells that clouds hide.
+    spacing : float
+        The side of a cell, in degrees.
     random_state : int
+        The seed.
 
     Returns
     -------
     xarray.Dataset
         ``temperature`` (K, with noise, and NaN under cloud) and the ``truth`` (K, complete and
-        without noise), on (time, lat, lon) in cells of 0.1°.
+        without noise), on (time, lat, lon).
     """
     rng = np.random.default_rng(random_state)
-    lon, lat = np.linspace(_WEST, _EAST, 121).round(1), np.linspace(_SOUTH, _NORTH, 81).round(1)
+    lon, lat = (np.arange(low, high + spacing / 2, spacing).round(6) for low, high in _LIMITS)
     shape = (days, lat.size, lon.size)
-    ground = _texture(rng, (1, *shape[1:]), 0, (1.2, 3, 8))
-    weather = _texture(rng, shape, 1, (8, 16))
+    ground = _texture(rng, (1, *shape[1:]), 0, np.array([0.12, 0.3, 0.8]) / spacing)
+    weather = _texture(rng, shape, 1, np.array([0.8, 1.6]) / spacing)
     truth = 303 - 0.5 * (lat[:, None] - lat.mean()) + 2.5 * ground + 1.5 * weather
-    clouds = _texture(rng, shape, 0, (1, 3, 7))
+    clouds = _texture(rng, shape, 0, np.array([0.1, 0.3, 0.7]) / spacing)
     is_clear = clouds >= np.quantile(clouds, cloud)
     observed = np.where(is_clear, truth + rng.normal(0, 0.3, shape), np.nan)
     dims, attrs = ("time", "lat", "lon"), {"long_name": "Synthetic land temperature", "units": "K"}
@@ -42,13 +45,13 @@ def cube(days: int = 8, *, cloud: float = 0.4, random_state: int = 0) -> xr.Data
     )
 
 
-def scene(*, cloud: float = 0.4, random_state: int = 0) -> xr.Dataset:
-    """Return one day of a `cube`, on (lat, lon)."""
-    return cube(1, cloud=cloud, random_state=random_state).isel(time=0)
+def scene(*, cloud: float = 0.4, spacing: float = 0.1, random_state: int = 0) -> xr.Dataset:
+    """Return one day, on (lat, lon). The arguments and variables are those of `cube`."""
+    return cube(1, cloud=cloud, spacing=spacing, random_state=random_state).isel(time=0)
 
 
 def _texture(
-    rng: np.random.Generator, shape: tuple[int, ...], days: float, widths: tuple[float, ...]
+    rng: np.random.Generator, shape: tuple[int, ...], days: float, widths: np.ndarray
 ) -> np.ndarray:
     """Return noise of unit variance, smoothed over some days and over each width, in cells."""
     total = np.zeros(shape)

@@ -1,8 +1,8 @@
 """Write the reference from the source, wherever a page says `<!-- generated: NAME -->`."""
 
 import inspect
-import json
 import re
+from functools import partial
 
 import typer
 from pydantic import BaseModel
@@ -44,28 +44,19 @@ def commands():
     return "\n\n".join(parts)
 
 
-def _described(item):
-    """Return the text under each name in the sections of a numpydoc docstring."""
-    entries = re.findall(r"^(\w[\w, ]*?)(?: : .*)?\n((?:    .*\n?)+)", inspect.getdoc(item), re.M)
-    return {name: " ".join(text.split()) for names, text in entries for name in names.split(", ")}
-
-
 def _keys(section, prefix=""):
-    """Yield a row for each key. One that its section does not describe means what its flag does."""
-    flags = {item.name: item.help for command in COMMANDS.values() for item in command.params}
-    meanings = flags | _described(section)
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
             yield from _keys(type(field.default), f"{prefix}{name}.")
-            continue
-        is_set = isinstance(field.default, str | bool | int | float)
-        default = f"`{json.dumps(field.default)}`".replace('"', "") if is_set else ""
-        yield [f"`{prefix}{name}`", meanings.get(name, "").replace("``", "`"), default]
+        else:
+            yield prefix + name
 
 
-def config():
-    """Return the table of a config's keys."""
-    return _table(["Key", "Meaning", "Default"], _keys(Config))
+def config(page):
+    """Return a table row for each key that the page does not name, with the help of its flag."""
+    flags = {item.name: item.help for command in COMMANDS.values() for item in command.params}
+    unnamed = (key for key in _keys(Config) if f"`{key}`" not in page)
+    return "\n".join(f"| `{key}` | {flags.get(key.split('.')[-1], '')} | |" for key in unnamed)
 
 
 def api():
@@ -80,7 +71,7 @@ def api():
 
 
 def _expand(app, page, source):
-    writers = {"commands": commands, "config": config, "api": api}
+    writers = {"commands": commands, "config": partial(config, source[0]), "api": api}
     source[0] = re.sub(r"<!-- generated: (\w+) -->", lambda found: writers[found[1]](), source[0])
 
 
