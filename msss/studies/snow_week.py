@@ -31,7 +31,7 @@ _CELL_DEGREES, _PICTURE_SHAPE = 0.1, (360, 380)
 _DAYS = pd.date_range("2001-01-08", periods=7)
 # The storm's cloud lies over the snow on these days, and the snow is there from the last of them.
 _STORM_DAYS = (2, 3)
-_PLACES = [(-99.0, 43.8), (-95.0, 39.2)]  # under the snow, and beside it
+_PLACES = [(-104.15, 40.65), (-99.15, 40.65)]  # under the snow, and beside it
 
 
 def make(ground: SyntheticField, seed: int = 0) -> xr.Dataset:
