@@ -28,9 +28,11 @@ myst_heading_anchors = 3
 
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
-autodoc_default_options = {"members": True}
+autodoc_default_options = {"members": True, "inherited-members": True}
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+strip_signature_backslash = True  # so that a name keeps its final underscore
+napoleon_use_param = False
 napoleon_use_rtype = False
 
 plot_formats = [("png", 150)]

@@ -12,6 +12,7 @@ from msss.cli import app as command_line
 from msss.cli.config import Config
 
 COMMANDS = typer.main.get_command(command_line).commands
+FIRST_NAMES = ("fill", "validate", "plot", "Mapper", "load", "read", "run", "MSSS")
 
 
 def _table(header, rows):
@@ -62,7 +63,7 @@ def config(page):
 def api():
     """Return a list of the public names, and the docstring of each."""
     rows, parts = [], []
-    for name in sorted(msss.__all__, key=str.casefold):
+    for name in dict.fromkeys([*FIRST_NAMES, *msss.__all__]):
         item = getattr(msss, name)
         rows.append([f"[`msss.{name}`](#msss{name.lower()})", inspect.getdoc(item).split("\n")[0]])
         kind = "class" if inspect.isclass(item) else "function" if callable(item) else "module"
@@ -76,8 +77,9 @@ def _expand(app, page, source):
 
 
 def _skip(app, kind, name, member, skipped, options):
-    """Leave out scikit-learn's own methods, and the attributes that a class's docstring lists."""
-    return name.endswith(("_request", "_")) or None
+    """Leave out what other libraries define, and the attributes, which the docstrings list."""
+    is_ours = str(getattr(member, "__module__", "")).startswith("msss")
+    return (not is_ours or name.endswith("_")) or None
 
 
 def setup(app):
