@@ -8,7 +8,9 @@ from scipy import ndimage
 _LIMITS = (-104.0, -92.0), (33.0, 41.0)
 
 
-def cube(days: int = 8, *, cloud: float = 0.4, spacing: float = 0.1, random_state: int = 0) -> xr.Dataset:
+def cube(
+    days: int = 8, *, cloud: float = 0.4, spacing: float = 0.1, random_state: int = 0
+) -> xr.Dataset:
     """Return daily land temperature under clouds, over the southern Great Plains.
 
     Parameters

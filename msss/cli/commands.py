@@ -203,10 +203,9 @@ def predict(
         raise InputError("Say where to write the result, with --out.")
     with _importing():
         from msss.geo.zones import get_zones
-        from msss.mapping.stored import read_mapper
+        from msss.mapping.bands.jobs import average_over, predict_at
+        from msss.mapping.model_file import read_mapper
         from msss.predict.options import OutputOptions
-        from msss.predict.write import predict
-        from msss.predict.zonal import zonal
         from msss.runtime.atomic import refuse_overwrite
 
     options = OutputOptions.among(given | {"out": out, "draw_seed": given["seed"]})
@@ -214,9 +213,14 @@ def predict(
     if out is not None:
         refuse_overwrite(out, [model])
     fitted = read_mapper(model)[1]
-    choices = {name: given[name] for name in ("variable", "group", "crs", "region")}
-    target = fitted.target(at, options, given["time"], choices, anywhere=bool(areas))
-    _finish(zonal(fitted, areas, target, options) if areas else predict(fitted, target, options))
+    arguments, time = as_arguments(given), given["time"]
+    choices = {name: arguments.get(name) for name in ("variable", "group", "crs", "region")}
+    if isinstance(choices["variable"], list):
+        raise InputError("--var names the variable whose grid to use. Give it just once.")
+    if areas:
+        _finish(average_over(fitted, areas, options, time, choices))
+    else:
+        _finish(predict_at(fitted, at, options, time, choices))
 
 
 @app.command()
@@ -230,13 +234,16 @@ def plot(
         Texts,
         flag("--observations", "FILE", "What was fitted, if the result lacks it. Repeatable."),
     ] = None,
+    band: Annotated[Text, flag("--band", "NAME", "The band to draw, if not the first.")] = None,
     **given: Any,
 ) -> None:
     """Draw a result's observations, mean and interval: as maps, or the series at a place."""
     with _importing():
         from msss.report.plot import plot
 
-    plot(result, observations or None, time=time or None, at=at or None, out=out, **given)
+    plot(
+        result, observations or None, time=time or None, at=at or None, band=band, out=out, **given
+    )
     print(f"Wrote {out}")
 
 
@@ -249,7 +256,10 @@ def inspect(
     """Show what would be read from a file, and what each filter removes."""
     from msss.io.inspect import inspect_file
 
-    print(inspect_file(file, **as_arguments(given)))
+    each = (
+        as_arguments(given | {"variable": name and [name]}) for name in given["variable"] or [None]
+    )
+    print("\n\n".join(inspect_file(file, **arguments) for arguments in each))
 
 
 @app.command()

@@ -214,7 +214,7 @@ class Config(Section):
 
     inputs: Annotated[list[Text], Field(min_length=1), Listed]
     title: Text | None = None
-    variable: Text | None = None
+    variable: Text | list[Text] | None = None
     group: Text | None = None
     time: Whole | Text | list[Whole | Text] | None = None
     level: Number | Text | dict[str, Number | Text] | None = None

@@ -60,7 +60,7 @@ def run_demo(out: Path, overrides: Sequence[str] = (), stride: int = 1) -> str:
         truth.write(staging, stride)
         with under("Snow week"):
             snow = snow_week.run(truth.surface, staging)
-        study = Study(config, open_study(config)[0], Cache())
+        study = Study(config, open_study(config)[1][""], Cache())
         summary = study.write(staging, truth, published=published.ALBEDO, snow=snow)
         if not kept.exists():
             (staging / CONFIG_NAME).write_bytes(CONFIG.encode())

@@ -45,7 +45,9 @@ def out_flag(metavar: str, help: str) -> OptionInfo:
 
 
 def _shared(
-    variable: Annotated[Text, flag("--var", "NAME", "The variable or column to read.")] = None,
+    variable: Annotated[
+        Texts, flag("--var", "NAME", "The variable or column to read. Repeat it for bands.")
+    ] = None,
     region: Annotated[
         Text,
         flag(
@@ -166,6 +168,8 @@ def as_arguments(given: dict[str, Any]) -> dict[str, Any]:
     arguments = {name: value for name, value in given.items() if value is not None}
     ends = {"min": arguments.pop("minimum", None), "max": arguments.pop("maximum", None)}
     arguments["keep"] = {end: value for end, value in ends.items() if value is not None}
+    if len(variables := arguments.pop("variable", ())) > 0:
+        arguments["variable"] = variables if len(variables) > 1 else variables[0]
     if "seed" in arguments:
         arguments["random_state"] = arguments.pop("seed")
     if "outliers" in arguments:

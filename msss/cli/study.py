@@ -27,7 +27,8 @@ from msss.io.inputs import Inputs
 from msss.io.options import ReadOptions
 from msss.io.remote.paths import expand_paths
 from msss.io.tables.files import write_frame
-from msss.mapping import stored
+from msss.mapping import model_file
+from msss.mapping.bands.split import BandNames, open_bands
 from msss.mapping.options import Settings, fit_inputs, open_data
 from msss.mapping.times import borrows, dates_to_fit, require_borrowing, times_to_map, to_read
 from msss.model.estimator import MSSS
@@ -52,18 +53,20 @@ from msss.validation.holdout import Rule, Split
 _FIELD = ("variable", "long_name", "units", "quality")
 
 
-def open_study(config: Config) -> tuple[Inputs, list[str] | None]:
-    """Check every model's arguments. Then open the inputs, and find any times asked for."""
+def open_study(config: Config) -> tuple[BandNames | None, dict[str, Inputs], list[str] | None]:
+    """Check the models' arguments. Return any bands, the inputs of each, and the times wanted."""
     for name in config.models:
         with _naming(name):
             MSSS(**config.model_arguments(name)).check_arguments()
     paths = expand_paths(config.inputs, config.folder)
-    settings = max((_settings(config, name) for name in config.models), key=borrows)
+    settings = max((model_settings(config, name) for name in config.models), key=borrows)
     for name in config.models:
-        require_borrowing(config.holdout.kind, _settings(config, name))
-    asked, options = ReadOptions(**config.read_options()), _output_options(config)
-    inputs = open_data(paths, to_read(asked, settings), settings, versioned=True)
-    return inputs, times_to_map(inputs, asked, settings, options)
+        require_borrowing(config.holdout.kind, model_settings(config, name))
+    asked, options = ReadOptions(**config.read_options()), output_options(config)
+    opener = partial(open_data, settings=settings, versioned=True)
+    opened = open_bands(paths, to_read(asked, settings), opener)
+    bands, inputs = (None, {"": opened}) if isinstance(opened, Inputs) else opened
+    return bands, inputs, times_to_map(next(iter(inputs.values())), asked, settings, options)
 
 
 def reported(config: Config, inputs: Inputs, times: Sequence[str] | None) -> Inputs:
@@ -114,7 +117,7 @@ class Study:
         # A covariate that the grid lacks is refused now, and not after the fit.
         target.cells(self.domain, target.at(inputs.timeline, inputs, [*extents]).times[0])
         self.reused = set(times)
-        self.options = _output_options(config)
+        self.options = output_options(config)
         spec = HoldoutSpec(**config.holdout.model_dump(exclude={"refit"}))
         work = replace(self.work, inputs=self.all_dates)
         self.validation = CrossValidation(
@@ -146,14 +149,14 @@ class Study:
         album = Album(self.target, self.plane, self.target.timeline.labels, inputs.is_series, also)
         for name in config.models:
             with _naming(name), progress.under(name):
-                settings = _settings(config, name)
+                settings = model_settings(config, name)
                 fitted = self._fit(name, settings)
                 fitted.observed_masks = self.masks
-                self._map(name, fitted, staging, album)
+                fitted = self._map(name, fitted, staging, album)
                 if self.zones:
                     target = self.target.on_common_ground().at(inputs.timeline, None, self.wanted)
                     self.zone_means[name] = zonal(fitted, self.zones, target, self.options).result
-            stored.save(settings, fitted, staging / folder.model_files(config)[name]["model"])
+            self._save(settings, fitted, staging / folder.model_files(config)[name]["model"])
             if not inputs.is_series:
                 traces[name] = [] if self.all_dates.is_series else fitted.fit.models[0].trace_
             decided[name] = decisions(fitted) | {"text": decisions_in_words(fitted)}
@@ -231,8 +234,8 @@ class Study:
         self.overall["models"][name] = validation.record(groups, counts)
         return fitted
 
-    def _map(self, name: str, fitted: FittedField, staging: Path, album: Album) -> None:
-        """Write a model's grid, and picture it."""
+    def _map(self, name: str, fitted: FittedField, staging: Path, album: Album) -> FittedField:
+        """Write a model's grid and picture it. Return the field that it shows."""
         config, target = self.config, self.target.at(fitted.fit.times, fitted.inputs, self.wanted)
         if fitted.fit.borrows:  # a date is known wherever any was seen
             target = target.on_common_ground()
@@ -254,6 +257,10 @@ class Study:
                 or "No cell of the grid is both in the region and near enough to the data. "
                 "Lower grid.spacing_km, or raise grid.max_distance_km."
             )
+        return fitted
+
+    def _save(self, settings: Settings, fitted: FittedField, path: Path) -> None:
+        model_file.save(settings, fitted, path)
 
     def _refuse_emptiness(self) -> None:
         date = self.inputs.dates[0]
@@ -303,12 +310,13 @@ class Study:
         }
 
 
-def _settings(config: Config, name: str) -> Settings:
+def model_settings(config: Config, name: str) -> Settings:
     """Return the settings of one of a config's models."""
     return Settings.among(config.arguments() | {"model": MSSS(**config.model_arguments(name))})
 
 
-def _output_options(config: Config) -> OutputOptions:
+def output_options(config: Config) -> OutputOptions:
+    """Return what a config asks to be written."""
     return OutputOptions.among(
         config.arguments() | {"max_distance_km": config.grid.max_distance_km}
     )

@@ -12,9 +12,10 @@ from msss.data.times import spoken
 from msss.errors import listing
 from msss.io.inputs import Data, Inputs
 from msss.io.remote.recent import reusing_files
-from msss.mapping import stored
-from msss.mapping.fill import fill_inputs
-from msss.mapping.update import open_new, updated
+from msss.mapping import model_file
+from msss.mapping.bands.fitted import FittedBands, first_of
+from msss.mapping.bands.jobs import with_scenes
+from msss.mapping.fill import fill_bands, fill_inputs
 from msss.predict.field import FittedField
 from msss.predict.options import FilePath, OutputOptions
 from msss.predict.write import Outcome
@@ -29,21 +30,29 @@ def update_file(
 ) -> Outcome:
     """Add scenes to a saved model, and perhaps write their maps. Updates of one file take turns."""
     with FileLock(Path(tempfile.gettempdir(), f"msss-{digest(os.path.realpath(path))}.lock")):
-        settings, old = stored.read_mapper(path)
-        inputs = open_new(data, reading, settings, old)
-        fitted = updated(old, inputs, settings)
-        lines = [_in_words(old, fitted, inputs)]
+        settings, old = model_file.read_mapper(path)
+        fitted, inputs = with_scenes(old, data, reading, settings)
+        first = next(iter(inputs.values()))
+        lines = [_in_words(first_of(old), first_of(fitted), first)]
+        fields = fitted.fields if isinstance(fitted, FittedBands) else {"": fitted}
 
-        def save() -> None:
+        def save(_: object = None) -> None:
             if fitted is not old:
-                stored.save(settings, fitted, path)
+                model_file.save(settings, fitted, path)
                 lines.append(f"Wrote {path}")
+
+        def fill(name: str, options: OutputOptions) -> Outcome:
+            part, keep = _part(fields[name], inputs[name]), save if name == [*fields][-1] else None
+            return fill_inputs(inputs[name], options, lambda _: part, path, keep)
 
         if options.out is None:
             save()
-            return Outcome(None, "\n".join(lines), {}, inputs)
-        part = _part(fitted, inputs)
-        outcome = fill_inputs(inputs, options, lambda _: part, path, lambda _: save())
+            return Outcome(None, "\n".join(lines), {}, first)
+        if isinstance(fitted, FittedBands):
+            options = replace(options, draw_seed=first_of(fitted).seed)
+            outcome = fill_bands(fitted.bands, inputs, options, fill, path)
+        else:
+            outcome = fill("", options)
         return replace(outcome, text="\n".join([lines[0], outcome.text, *lines[1:]]))
 
 

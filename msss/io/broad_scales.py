@@ -21,6 +21,7 @@ from msss.io.remote.recent import in_use
 from msss.io.sampling import Sampler, sample
 from msss.runtime.cache import Cache, digest
 from msss.runtime.chunks import Chunks
+from msss.runtime.proxy import Proxy
 from msss.runtime.records import Record
 
 #: Gives a map at some longitudes and latitudes.
@@ -227,23 +228,26 @@ def slopes_in_words(table: pd.DataFrame) -> list[str]:
 
 def samplers_of(date: Date, name: str) -> list[Sampler]:
     """Return where to look a covariate up in any of a date's scenes."""
-    return [*dict.fromkeys(one for scene in date.scenes for one in scene.covariates[name])]
+    return [*dict.fromkeys(one for scene in date.scenes for one in scene.covariates.get(name, ()))]
 
 
-class _DateWithScales:
-    """A `Date` in all but its observations and its key. The map is made when first needed."""
+class ExtendedDate(Proxy):
+    """A `Date` in all but its observations, which gain columns, and its key."""
+
+    def __init__(self, date: Date, key: str) -> None:
+        self._date = self._inner = date
+        self.key = f"{date.key} {key}"
+
+
+class _DateWithScales(ExtendedDate):
+    """Its map is made when it is first needed."""
 
     def __init__(self, date: Date, scales: BroadScales) -> None:
-        self._date, self._scales = date, scales
-        self.key = f"{date.key} {digest([scales.slopes, scales.lattice.origin])}"
-
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._date, name)
+        super().__init__(date, digest([scales.slopes, scales.lattice.origin]))
+        self._scales = scales
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_date": self._date, "_reader": self._reader, "key": self.key}
+        return vars(self) | {"_scales": None, "_reader": self._reader}
 
     def read(self) -> Observations:
         obs = self._date.read()

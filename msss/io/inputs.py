@@ -164,6 +164,8 @@ def open_inputs(
     other_names : sequence of str
         What the variable may be called in an input that lacks it.
     """
+    if not isinstance(options.variable, str | None):
+        raise InputError(f"variable is {options.variable!r}. Read one variable at a time.")
     origins, variables = _origins(data, options.variable)
     error, mask, window_minutes = options.error, options.mask, options.window_minutes
     if (known := labelled.described_by_read(origins[0])) and error is None:

@@ -39,7 +39,7 @@ class Options:
 class ReadOptions(Options):
     """The arguments of `msss.read`, which explains them."""
 
-    variable: str | None = None
+    variable: Any = None  # a name or, for `mapping.bands` to split, several
     region: object = None
     keep: Mapping[str, float | None] | None = None
     quality: str | Sequence[str | int] = "usable"
@@ -76,7 +76,7 @@ class ReadOptions(Options):
         return json.loads(json.dumps(chosen, default=_plain))
 
     @classmethod
-    def of(cls, variable: str | None, keywords: Mapping[str, object]) -> Self:
+    def of(cls, variable: object, keywords: Mapping[str, object]) -> Self:
         """Return the options that a user gave as `keywords`, refusing any that is unknown."""
         for name in keywords:
             if name not in cls.names():

@@ -13,6 +13,14 @@ class ChoiceNeededError(InputError):
     """An input holds several fields, times or levels, and none was chosen."""
 
 
+class SeveralBandsError(ChoiceNeededError):
+    """No band was chosen among the `values` of a `dimension`. `others` are the levels that were."""
+
+    dimension: str
+    values: list[float]
+    others: dict[str, object]
+
+
 def choose_levels(
     catalog: Catalog, variable: Variable, dims: Sequence[str], level: object
 ) -> tuple[dict[str, int], str]:
@@ -44,10 +52,14 @@ def choose_levels(
         misses = np.abs(values - number)
         if not np.any(misses <= 1e-5 * abs(number)):
             problem = f"{size} levels" if wanted is None else f"no level {wanted!r}"
-            raise (ChoiceNeededError if wanted is None else InputError)(
+            kind = SeveralBandsError if dim.casefold() in ("band", "bands") else ChoiceNeededError
+            error = (kind if wanted is None else InputError)(
                 f"{label} has {problem} along {dim!r}. Choose one (level, as in "
                 f"'{dim}={values[0]:g}') from: {listing([f'{value:g}' for value in values])}."
             )
+            if isinstance(error, SeveralBandsError):
+                error.dimension, error.values, error.others = dim, values.tolist(), {**level}
+            raise error
         index[dim] = int(np.nanargmin(misses))
         words.append(f"{dim}={number:g}")
     return index, ", ".join(words)

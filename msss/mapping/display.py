@@ -6,6 +6,7 @@ from html import escape
 
 from msss.data.times import spoken
 from msss.io.remote.paths import without_secrets
+from msss.mapping.bands.fitted import Fitted, FittedBands
 from msss.mapping.options import Settings
 from msss.predict import metadata, summary
 from msss.predict.field import FittedField
@@ -24,14 +25,15 @@ def as_text(settings: Settings) -> str:
     return f"{type(settings).__name__}({', '.join(given)})"
 
 
-def as_html(settings: Settings, fitted: FittedField | None) -> str:
+def as_html(settings: Settings, fitted: Fitted | None) -> str:
     """Return that call, and what the fit found."""
     call = f"<code>{escape(as_text(settings))}</code>"
     if fitted is None:
         return f"<div>{call}<p>Not fitted yet.</p></div>"
     rows = "".join(
         f'<tr><th>{name}</th><td style="text-align: left">{escape(text)}</td></tr>'
-        for name, text in _facts(fitted).items()
+        for field in (fitted.alone.values() if isinstance(fitted, FittedBands) else [fitted])
+        for name, text in _facts(field).items()
         if text
     )
     return f"<div>{call}<table>{rows}</table></div>"

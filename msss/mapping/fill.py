@@ -1,7 +1,7 @@
 """`msss.fill` and `msss fill`: a complete field, with uncertainty, for each date of the input."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,12 @@ from msss.io.inputs import Data, Inputs
 from msss.io.options import Ancillary, ReadOptions
 from msss.io.remote.recent import reusing_files
 from msss.io.tables.files import is_table_output
-from msss.mapping import stored
+from msss.mapping import model_file
+from msss.mapping.bands.fitted import FittedBands
+from msss.mapping.bands.informing import OtherBands
+from msss.mapping.bands.jobs import seeded_once
+from msss.mapping.bands.results import by_band
+from msss.mapping.bands.split import BandNames, open_bands
 from msss.mapping.mapper import warn_of
 from msss.mapping.options import Limits, Settings, ViewAngle, fit_inputs, open_data
 from msss.mapping.times import at_times, dates_to_fit, times_to_map, to_read
@@ -34,7 +39,7 @@ from msss.runtime.progress import shown
 
 def fill(
     data: Data,
-    variable: str | None = None,
+    variable: str | Sequence[str] | None = None,
     *,
     like: PlacesLike | None = None,
     spacing_km: float | None = None,
@@ -70,8 +75,10 @@ def fill(
     data : xarray object, DataFrame, path, glob, URL or a list of them
         The field, with NaN in its gaps. A Dataset also brings the field's quality flags. An array
         that does not say where on the Earth it lies is filled in the plane of its last two axes.
-    variable : str, optional
-        The field, in an input that has several.
+    variable : str or list of str, optional
+        The field, in an input that has several. A list names bands, as variables or as words in
+        file names: their results begin with those names, as in ``red_filled``. An input with a
+        ``band`` dimension keeps it. Where a band is missing and others are seen, they inform it.
     like : DataArray, Dataset or path, optional
         The grid of the result. The default is the first input's own places.
     spacing_km : float, optional
@@ -142,13 +149,51 @@ def fill_with(
     save: FilePath | None = None,
 ) -> Outcome:
     """Fit the data and fill it, as `fill` does. Mistakes show before the fit."""
-    inputs = open_to_fill(data, read_options, settings, options)
-    times = times_to_map(inputs, read_options, settings, options)
-    only = None if save or options.draws else dates_to_fit(inputs, times)
-    fit = partial(fit_inputs, settings, inputs, only=only)
-    keep = partial(stored.save, settings, path=save) if save else None
-    outcome = fill_inputs(inputs, options, fit, save, keep, times, len(inputs.dates) > 1)
+    opener = partial(open_to_fill, settings=settings, options=options)
+    opened, seeded = open_bands(data, read_options, opener), seeded_once(settings)
+
+    def fill_one(
+        inputs: Inputs,
+        options: OutputOptions,
+        inform: Callable[[FittedField], FittedField],
+        keep: Callable[[FittedField], None] | None,
+    ) -> Outcome:
+        times = times_to_map(inputs, read_options, settings, options)
+        only = None if save or options.draws else dates_to_fit(inputs, times)
+        fit = partial(fit_inputs, seeded, inputs, only=only)
+        return fill_inputs(
+            inputs, options, lambda at: inform(fit(at)), save, keep, times, len(inputs.dates) > 1
+        )
+
+    def fill_band(name: str, options: OutputOptions) -> Outcome:
+        kept = whole if save else FittedBands(bands)
+        is_last = save is not None and name == bands.names[-1]
+        keep = (lambda _: model_file.save(settings, whole, save or "")) if is_last else None
+        return fill_one(inputs[name], options, partial(kept.add, name, others=others), keep)
+
+    if isinstance(opened, Inputs):
+        keep = partial(model_file.save, settings, path=save) if save else None
+        outcome = fill_one(opened, options, lambda field: field, keep)
+    else:
+        bands, inputs = opened
+        whole, others = FittedBands(bands), OtherBands(inputs)
+        options = replace(options, draw_seed=seeded.random_state)
+        outcome = fill_bands(bands, inputs, options, fill_band, save)
     return replace(outcome, text=outcome.text + f"\nWrote {save}" * bool(save))
+
+
+def fill_bands(
+    bands: BandNames,
+    inputs: Mapping[str, Inputs],
+    options: OutputOptions,
+    fill_band: Callable[[str, OutputOptions], Outcome],
+    save: FilePath | None,
+) -> Outcome:
+    """Fill each band, by name, into one result that overwrites no band's file."""
+    _check_paths(options.out, save, [file for one in inputs.values() for file in one.files])
+    return by_band(
+        bands, {name: one.description for name, one in inputs.items()}, options, fill_band
+    )
 
 
 def fill_inputs(
@@ -165,12 +210,7 @@ def fill_inputs(
     as_rows = options.spacing_km is None if out is None else is_table_output(out)
     targets, notes = at_times(fill_targets(inputs, options, as_rows), inputs, times, options)
     grid_files = [origin] if isinstance(origin := targets[0].origin, str) else []
-    for path in filter(None, (out, save)):
-        refuse_overwrite(path, [*inputs.files, *grid_files])
-    if save:
-        require_disposable(Path(save))
-    if out and save and os.path.realpath(out) == os.path.realpath(save):
-        raise InputError(f"{out} cannot hold both the result and the model. Give two names.")
+    _check_paths(out, save, [*inputs.files, *grid_files])
     domain, timeline = Domain.of(inputs), inputs.timeline
     readable = [time for time in targets[0].times if not (time.date and time.date.error)]
     for time in readable[:1]:
@@ -193,6 +233,15 @@ def fill_inputs(
     lines += [f"Wrote {out}"] * bool(out)
     failures = fitted.failures | by_spoken_time(result.failures, timeline) | fitted.failures
     return Outcome(result.in_memory(steps), "\n".join(lines), failures, inputs)
+
+
+def _check_paths(out: FilePath | None, save: FilePath | None, inputs: Sequence[FilePath]) -> None:
+    for path in filter(None, (out, save)):
+        refuse_overwrite(path, inputs)
+    if save:
+        require_disposable(Path(save))
+    if out and save and os.path.realpath(out) == os.path.realpath(save):
+        raise InputError(f"{out} cannot hold both the result and the model. Give two names.")
 
 
 def open_to_fill(

@@ -1,7 +1,7 @@
 """`msss.Mapper`, a fit on the Earth and through time, and `msss.load`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Self
 
@@ -16,18 +16,16 @@ from msss.geo.zones import get_zones
 from msss.io.inputs import Data
 from msss.io.options import ReadOptions
 from msss.io.remote.recent import reusing_files
-from msss.mapping import display, stored
-from msss.mapping.options import READ_SETTINGS, Settings, fit_inputs, open_data
-from msss.mapping.update import open_new, updated
+from msss.mapping import display, model_file
+from msss.mapping.bands import jobs
+from msss.mapping.bands.fitted import Fitted, FittedBands, first_of
+from msss.mapping.options import READ_SETTINGS, Settings
 from msss.model.estimator import MSSS
 from msss.model.predictive import Predictive
 from msss.predict.distribution import distribution
-from msss.predict.draws import sample
 from msss.predict.field import FittedField
 from msss.predict.options import FilePath, OutputOptions, PlacesLike, RandomState
 from msss.predict.times import DurationLike, WantedTimes
-from msss.predict.write import predict
-from msss.predict.zonal import zonal
 from msss.runtime.progress import shown
 from msss.runtime.seeds import generator
 
@@ -103,6 +101,9 @@ class Mapper(Settings, BaseEstimator):
     transform_ : {"log", "logit"} or None
         The transform in force, given or chosen.
     seed_ : int
+    bands_ : list of str
+        The bands' names, or none. With bands, the tables above gain a ``band``, and `model_`,
+        `models_`, `description_` and `transform_` are dicts by band.
 
     Examples
     --------
@@ -113,27 +114,30 @@ class Mapper(Settings, BaseEstimator):
     >>> towns = mapper.predict(pd.DataFrame({"lon": [8.5, 11.6], "lat": [47.4, 48.1]}))
     """
 
-    _fitted: FittedField | None = None
+    _fitted: Fitted | None = None
 
     @shown()
     @reusing_files()
-    def fit(self, data: Data, variable: str | None = None, **reading: object) -> Self:
+    def fit(
+        self, data: Data, variable: str | Sequence[str] | None = None, **reading: object
+    ) -> Self:
         """Fit every date of the data. In a series, one that fails is left out with a warning.
 
         Parameters
         ----------
         data : path, glob, URL, xarray object, DataFrame or a list of them
             What `msss.read` takes, or what it returns.
-        variable : str, optional
+        variable : str or list of str, optional
+            As in `msss.fill`.
         **reading
             `keep`, `quality`, `where`, `time`, `time_from_name`, `level`, `group`, `crs`, `error`,
             `missing`, `chunks` and `window_minutes`, as in `msss.read`.
         """
         for name in reading.keys() & {*READ_SETTINGS}:
             raise InputError(f"{name} is an argument of Mapper, not of its fit method.")
-        inputs = open_data(data, ReadOptions.of(variable, reading), self)
+        fit = jobs.fit_data(data, ReadOptions.of(variable, reading), self)
         self._fitted = None  # a fit that fails must not leave the earlier one behind
-        self._fitted = fit_inputs(self, inputs)
+        self._fitted = fit()
         warn_of(self.failures_)
         return self
 
@@ -153,8 +157,9 @@ class Mapper(Settings, BaseEstimator):
             Options of `fit` to change: the default is to read as it did. Also `covariates` or a
             `mask` that vary in time, for dates that the mapper's do not reach.
         """
-        inputs = open_new(data, reading | {"variable": variable}, self, self.field_)
-        self._fitted = updated(self.field_, inputs, self)
+        self._fitted = jobs.with_scenes(self.field_, data, reading | {"variable": variable}, self)[
+            0
+        ]
         return self
 
     @reusing_files()
@@ -212,8 +217,7 @@ class Mapper(Settings, BaseEstimator):
             the mask, beyond every satellite's horizon and where a covariate is missing.
         """
         options = OutputOptions.among(locals() | {"draw_seed": random_state})
-        target = self.field_.target(places, options, time, reading)
-        return predict(self.field_, target, options).result
+        return jobs.predict_at(self.field_, places, options, time, reading).result
 
     @reusing_files()
     def zonal(
@@ -258,21 +262,20 @@ class Mapper(Settings, BaseEstimator):
             which the ``observed_share`` held data.
         """
         options = OutputOptions.among(locals() | {"draw_seed": random_state})
-        areas = get_zones(zones)
-        target = self.field_.target(None, options, time, reading, anywhere=True)
-        return zonal(self.field_, areas, target, options).result
+        return jobs.average_over(self.field_, get_zones(zones), options, time, reading).result
 
     @reusing_files()
     def predict_distribution(
         self, places: PlacesLike, time: WantedTimes | None = None, **reading: object
-    ) -> Predictive:
+    ) -> Predictive | dict[str, Predictive]:
         """Return the distribution of a new observation at each row of a table, at one time.
 
         After a fit to tracks, each row may have a time of its own instead.
         It has ``mean``, ``sd``, ``interval(level)``, ``quantile(p)``, ``cdf(y)`` and ``crps(y)``.
+        Several bands give a dict of them.
         """
-        target = self.field_.target(places, OutputOptions(), time, reading)
-        return distribution(self.field_, target)
+        target = first_of(self.field_).target(places, OutputOptions(), time, reading)
+        return jobs.for_each(self.field_, lambda field: distribution(field, target))
 
     @shown()
     @reusing_files()
@@ -294,33 +297,38 @@ class Mapper(Settings, BaseEstimator):
         -------
         ndarray or xarray.DataArray
             For a table, a row for each row that `predict` gives and a column for each draw. For a
-            grid, its dimensions and then ``draw``.
+            grid, its dimensions and then ``draw``. Several bands add a first dimension.
         """
         if not isinstance(n_samples, Integral) or n_samples < 1:
             raise InputError(f"n_samples is {n_samples!r}. Give a whole number from 1 up.")
-        target = self.field_.target(places, OutputOptions.among(locals()), time, reading)
-        return sample(self.field_, target, int(n_samples), generator(random_state))
+        target = first_of(self.field_).target(places, OutputOptions.among(locals()), time, reading)
+        return jobs.sample_bands(self.field_, target, int(n_samples), generator(random_state))
 
     def save(self, path: FilePath) -> None:
         """Write the fitted mapper to a NetCDF file that `msss.load` opens."""
-        stored.save(self, self.field_, path)
+        model_file.save(self, self.field_, path)
 
     @property
-    def field_(self) -> FittedField:
+    def field_(self) -> Fitted:
         """The fit, with all that is needed to map it."""
         if self._fitted is None:
             raise NotFittedError("This Mapper is not fitted yet. Call its fit method first.")
         return self._fitted
 
     @property
+    def bands_(self) -> list[str]:
+        """The bands' names."""
+        return self.field_.bands.names if isinstance(self.field_, FittedBands) else []
+
+    @property
     def description_(self) -> dict[str, Any]:
         """The field's names, units and sources."""
-        return self.field_.description
+        return jobs.for_each(self.field_, lambda field: field.description)
 
     @property
     def covariate_slopes_(self) -> pd.DataFrame:
         """The covariates' slopes by scale."""
-        return self.field_.covariate_slopes
+        return jobs.table_of(self.field_, lambda field: field.covariate_slopes)
 
     @property
     def failures_(self) -> dict[str, str]:
@@ -328,53 +336,39 @@ class Mapper(Settings, BaseEstimator):
         return self.field_.failures
 
     @property
-    def transform_(self) -> str | None:
+    def transform_(self) -> str | dict[str, str | None] | None:
         """The transform in force, given or chosen."""
-        return self.field_.fit.settings.transform
+        return jobs.for_each(self.field_, lambda field: field.fit.settings.transform)
 
     @property
     def sources_(self) -> pd.DataFrame:
         """Each source's count, offset, noise and footprint."""
-        return self.field_.sources
+        return jobs.table_of(self.field_, lambda field: field.sources)
 
     @property
     def seed_(self) -> int:
         """The seed of the fits."""
-        return self.field_.seed
+        return first_of(self.field_).seed
 
     @property
     def times_(self) -> np.ndarray:
         """The dates."""
-        timeline = self.field_.fit.times
-        return timeline.values() if timeline.labels[0] else timeline.values()[:0]
+        return first_of(self.field_).dates
 
     @property
     def outliers_(self) -> pd.DataFrame:
         """The observations that were set aside."""
-        fits, tables, seconds = self.field_.fit, [], list[float]()
-        for time in self.field_.fit.times.labels:
-            summary = fits.summaries.get(time)
-            fit = summary and summary["model"]["outliers"] and fits.at(time)
-            tables.append(fit.outliers if fit else np.zeros((3, 0)))
-            seconds.extend(fit.outlier_seconds if fit and fit.outlier_seconds is not None else ())
-        frame = pd.DataFrame(np.hstack(tables).T, columns=["lon", "lat", "value"])
-        if seconds:
-            return frame.assign(time=fits.times.values_at(seconds))
-        times, counts = self.times_, [table.shape[1] for table in tables]
-        return frame.assign(time=times.repeat(counts)) if len(times) else frame
+        return jobs.table_of(self.field_, lambda field: field.outliers)
 
     @property
-    def models_(self) -> list[MSSS]:
+    def models_(self) -> list[MSSS] | dict[str, list[MSSS]]:
         """The fitted estimator of each chart, where there is just one date."""
-        return self.field_.fit.models
+        return jobs.for_each(self.field_, lambda field: field.fit.models)
 
     @property
-    def model_(self) -> MSSS:
+    def model_(self) -> MSSS | dict[str, MSSS]:
         """The fitted estimator, where there is just one."""
-        model, *others = self.models_
-        if others:
-            raise AttributeError("This mapper has a model for each chart of the globe: models_.")
-        return model
+        return jobs.for_each(self.field_, _only_model)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted is not None
@@ -387,6 +381,13 @@ class Mapper(Settings, BaseEstimator):
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+
+def _only_model(field: FittedField) -> MSSS:
+    model, *others = field.fit.models
+    if others:
+        raise AttributeError("This mapper has a model for each chart of the globe: models_.")
+    return model
 
 
 def load(path: FilePath) -> Mapper | MSSS:
@@ -402,7 +403,7 @@ def load(path: FilePath) -> Mapper | MSSS:
         Fitted, and giving the predictions of the model that was saved. A file from `MSSS.save`
         gives an `MSSS`; one from `Mapper.save`, `msss fill` or `msss run` gives a `Mapper`.
     """
-    if isinstance(saved := stored.read(path), MSSS):
+    if isinstance(saved := model_file.read(path), MSSS):
         return saved
     settings, fitted = saved
     mapper = Mapper.among(vars(settings))

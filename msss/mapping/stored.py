@@ -6,7 +6,6 @@ was given as an array.
 """
 
 import hashlib
-import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -47,55 +46,30 @@ from msss.predict.domain import Domain
 from msss.predict.field import FittedField
 from msss.predict.observed_mask import masks_from_record, masks_to_record
 from msss.predict.surface import Surface
-from msss.runtime import compiled, parallel
 from msss.runtime.cache import Cache
-from msss.runtime.records import ModelFile, Record, write_records
+from msss.runtime.records import ModelFile, Record
 
 # A covariate's array with more cells than this is not saved, and must come with the new places.
 _MAX_SAVED_CELLS = 100_000_000
 
 
-def save(settings: Settings, fitted: FittedField, path: str | os.PathLike) -> None:
-    """Write a fit, and the settings that would fit it again."""
-    fitted.refuse_overwrite(path)
-    cache, is_synthetic = fitted.fit.cache, bool(fitted.description.get("synthetic"))
+def copyable(fitted: FittedField) -> set[str]:
+    """Return the names of the records that can be copied from the file that a fit was read from."""
     layers = [fitted.domain.mask, *fitted.domain.layers.values()]
     names = [name for layer in layers for step in _saved_steps(layer) for name in step]
     if scales := fitted.domain.scales:
         names += map(scales.key, fitted.fit.summaries)
-    kept = cache.copyable([*fitted.fit.record_names, *names])
-    write_records(path, _records(settings, fitted, kept), is_synthetic, cache.file, kept)
+    return fitted.fit.cache.copyable([*fitted.fit.record_names, *names])
 
 
-def read(path: str | os.PathLike) -> tuple[Settings, FittedField] | MSSS:
-    """Return what `save` wrote, or the estimator that `MSSS.save` did."""
-    wait_for_numba = parallel.meanwhile(compiled.start_numba)
-    try:
-        return _read(ModelFile(path))
-    finally:
-        wait_for_numba()
-
-
-def _read(file: ModelFile) -> tuple[Settings, FittedField] | MSSS:
-    with file.checked():
-        if "mapper" in file.names:
-            return _from_records(Cache(file))
-        with file:
-            record = file.read("model")
-        model = MSSS.from_record(stored.from_version_1(record) if file.version == 1 else record)
-        return (
-            _from_version_1(model) if file.version == 1 and "design" in model.metadata_ else model
-        )
-
-
-def read_mapper(path: str | os.PathLike) -> tuple[Settings, FittedField]:
-    """Like `read`, for a model that must lie on the Earth."""
-    if isinstance(saved := read(path), MSSS):
-        raise InputError(
-            f"{path} was fitted to bare arrays, so it does not know where on the Earth it "
-            "lies. Open it with msss.load, and call its predict method."
-        )
-    return saved
+def read(file: ModelFile) -> tuple[Settings, FittedField] | MSSS:
+    """Return the field in a file, or the estimator that `MSSS.save` wrote."""
+    if "mapper" in file.names:
+        return from_records(Cache(file))
+    with file:
+        record = file.read("model")
+    model = MSSS.from_record(stored.from_version_1(record) if file.version == 1 else record)
+    return _from_version_1(model) if file.version == 1 and "design" in model.metadata_ else model
 
 
 def with_steps(old: Layer, new: Layer) -> Layer:
@@ -111,10 +85,10 @@ def with_steps(old: Layer, new: Layer) -> Layer:
     return Layer(timeline, samplers)
 
 
-def _records(
+def records(
     settings: Settings, fitted: FittedField, kept: set[str]
 ) -> Iterator[tuple[str, Record]]:
-    """Yield all records but the `kept`. Those that an update changes come last."""
+    """Yield all of a field's records but the `kept`."""
     domain, timeline, written = fitted.domain, fitted.fit.times, set(kept)
 
     def layer_records(layer: Layer, is_mask: bool) -> Generator[tuple[str, Record], None, Record]:
@@ -194,7 +168,8 @@ def _variable_named(mask: object) -> str | None:
     return None
 
 
-def _from_records(cache: Cache) -> tuple[Settings, FittedField]:
+def from_records(cache: Cache) -> tuple[Settings, FittedField]:
+    """Return the field that `records` gave, and its settings."""
     record = cache.get("mapper")
     region, design = record["region"], Design.from_record(record["design"])
     covariates = [

@@ -1,7 +1,7 @@
 """`msss.validate` and `msss validate`: how well the gaps of some data are filled."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,10 +9,13 @@ import pandas as pd
 
 from msss.errors import InputError
 from msss.io.by_date import DateWork
-from msss.io.inputs import Data
+from msss.io.inputs import Data, Inputs
 from msss.io.options import Ancillary, ReadOptions
 from msss.io.remote.recent import reusing_files
 from msss.io.tables.files import write_frame
+from msss.mapping.bands.jobs import seeded_once
+from msss.mapping.bands.results import by_band, stacked
+from msss.mapping.bands.split import open_bands
 from msss.mapping.fill import fill_targets, open_to_fill
 from msss.mapping.mapper import warn_of
 from msss.mapping.options import Limits, Settings, ViewAngle, fit_inputs, seed_of
@@ -33,7 +36,7 @@ from msss.validation.cross_validation import CrossValidation, HoldoutSpec
 
 def validate(
     data: Data,
-    variable: str | None = None,
+    variable: str | Sequence[str] | None = None,
     *,
     holdout: str = "gaps",
     folds: int | None = None,
@@ -104,7 +107,8 @@ def validate(
         ``by_distance`` (records with the same columns, for bands of distance from data),
         ``farthest_km`` that was tested, the ``untested_share`` of filled cells that lie farther
         out, the ``holdout`` in force, the ``interval`` and the ``seed``; and for forecasts
-        ``by_lead``, for bands of days ahead.
+        ``by_lead``, for bands of days ahead. Several variables are each scored without the others'
+        help, and the index and ``attrs`` then begin with the ``band``.
 
     Examples
     --------
@@ -132,12 +136,41 @@ def validate_with(
     spec: HoldoutSpec,
 ) -> Outcome:
     """Score some settings on the data, as `validate` does."""
-    inputs = open_to_fill(data, read_options, settings, options)
-    out, like, description = options.out, options.like, inputs.description
+    opened = open_bands(
+        data, read_options, partial(open_to_fill, settings=settings, options=options)
+    )
+    bands, inputs = (None, {"": opened}) if isinstance(opened, Inputs) else opened
+    out, like, settings = options.out, options.like, seeded_once(settings)
     if out is not None:
         require_table_name(out)
         grid_files = [like] if isinstance(like, str | os.PathLike) else []
-        refuse_overwrite(out, [*inputs.files, *grid_files])
+        refuse_overwrite(out, [*(f for one in inputs.values() for f in one.files), *grid_files])
+    rows: dict[str, pd.DataFrame] = {}
+
+    def score(name: str, options: OutputOptions) -> Outcome:
+        outcome, rows[name] = _scored(inputs[name], read_options, settings, options, spec)
+        return outcome
+
+    descriptions = {name: one.description for name, one in inputs.items()}
+    if bands:
+        outcome = by_band(bands, descriptions, replace(options, out=None), score, in_rows=True)
+    else:
+        outcome = score("", options)
+    if out is not None:
+        is_synthetic = any(one["synthetic"] for one in descriptions.values())
+        write_frame(out, stacked(rows) if bands else rows[""], is_synthetic)
+    return replace(outcome, text=outcome.text + f"\nWrote {out}" * bool(out))
+
+
+def _scored(
+    inputs: Inputs,
+    read_options: ReadOptions,
+    settings: Settings,
+    options: OutputOptions,
+    spec: HoldoutSpec,
+) -> tuple[Outcome, pd.DataFrame]:
+    """Return the scores of one field, and their rows for a file."""
+    description = inputs.description
     seed, work, target = seed_of(settings), DateWork(inputs), fill_targets(inputs, options)[0]
     times = times_to_map(inputs, read_options, settings, options)
     if times and not dates_to_fit(inputs, times):
@@ -159,15 +192,13 @@ def validate_with(
         raise InputError(next(iter((work.failures | fitted.fit.failures).values())))
     table, by_distance = tables.by_method(record), tables.by_distance(record)
     by_lead = tables.by_lead(record)
-    if out is not None:
-        both = pd.concat([table, pd.DataFrame(by_lead or by_distance)], ignore_index=True)
-        both = both.assign(**level_column(options.interval, len(both)))
-        write_frame(out, both, description["synthetic"])
+    both = pd.concat([table, pd.DataFrame(by_lead or by_distance)], ignore_index=True)
+    both = both.assign(**level_column(options.interval, len(both)))
     table = table.set_index("method")
     reach = {key: held[key] for key in ("farthest_km", "untested_share")}
     table.attrs = {"by_distance": by_distance, **reach, "holdout": held, "seed": seed}
     table.attrs |= {"interval": options.interval} | ({"by_lead": by_lead} if by_lead else {})
     heading = metadata.heading(metadata.at_times(description, inputs.timeline.labels))
-    lines = [heading, *tables.in_words(table, description["units"]), *[f"Wrote {out}"] * bool(out)]
+    lines = [heading, *tables.in_words(table, description["units"])]
     failures = fitted.failures | by_spoken_time(work.failures, inputs.timeline)
-    return Outcome(table, "\n".join(lines), failures)
+    return Outcome(table, "\n".join(lines), failures), both

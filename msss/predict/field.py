@@ -110,6 +110,27 @@ class FittedField:
         effects = pd.DataFrame([{name: one[name]["mean"] for name in one} for one in by_date])
         return slopes_table(effects.median().to_dict(), self.domain.scales)
 
+    @property
+    def dates(self) -> np.ndarray:
+        """The dates, as numpy's or cftime's. Empty if the data have none."""
+        timeline = self.fit.times
+        return timeline.values() if timeline.labels[0] else timeline.values()[:0]
+
+    @property
+    def outliers(self) -> pd.DataFrame:
+        """The observations that were set aside."""
+        tables, seconds = [], list[float]()
+        for time in self.fit.times.labels:
+            summary = self.fit.summaries.get(time)
+            fit = summary and summary["model"]["outliers"] and self.fit.at(time)
+            tables.append(fit.outliers if fit else np.zeros((3, 0)))
+            seconds.extend(fit.outlier_seconds if fit and fit.outlier_seconds is not None else ())
+        frame = pd.DataFrame(np.hstack(tables).T, columns=["lon", "lat", "value"])
+        if seconds:
+            return frame.assign(time=self.fit.times.values_at(seconds))
+        times, counts = self.dates, [table.shape[1] for table in tables]
+        return frame.assign(time=times.repeat(counts)) if len(times) else frame
+
     @cached_property
     def observed_masks(self) -> dict[str, ObservedMask]:
         """Which ground was observed on each date."""

@@ -1,8 +1,9 @@
 """Predictions in the form that was asked for: a grid file, a table, a Dataset or a DataFrame."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,6 +30,8 @@ MAX_CELLS_IN_MEMORY = 50_000_000
 _MAX_HOLES_IN_MEMORY = 2_000_000
 # So many draws take the room of a cell's other variables.
 _DRAWS_A_CELL = 14
+#: Stands in for `write_grid` while a band is written to a file that it shares with others.
+JOINT_FILE: ContextVar[Callable | None] = ContextVar("joint_file", default=None)
 
 
 @dataclass(eq=False)
@@ -115,7 +118,7 @@ def open_output(
     field = metadata.at_times(description, timeline.labels) | {"interval": options.interval}
     in_memory = [name for name in names if name != "draws" and out is None]
     in_float64 = [*exact, *in_memory, *["draws"] * target.is_table]
-    with write_grid(
+    with (JOINT_FILE.get() or write_grid)(
         out,
         target.grid,
         metadata.variables(field, names, options.thresholds),

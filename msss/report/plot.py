@@ -39,6 +39,7 @@ def plot(
     *,
     time: TimeLike | Sequence[TimeLike] | None = None,
     at: ArrayLike | None = None,
+    band: str | float | None = None,
     out: str | os.PathLike | None = None,
     crs: object = None,
 ) -> Figure:
@@ -57,6 +58,8 @@ def plot(
         over a cube, and say so.
     at : (lon, lat), or a list of up to six, optional
         Draw the series in the cell that holds this place, or at a table's nearest place.
+    band : str or number, optional
+        The band to draw, in a result of several. The default is the first.
     out : path, optional
         Also save the figure, as a .png, .pdf or .svg.
     crs : optional
@@ -78,7 +81,7 @@ def plot(
     """
     if out is not None:
         check_destination(out)
-    opened = Result.open(result, crs)
+    opened = Result.open(result, crs, band)
     field, dates = opened.description, {}
     if observations is not None:
         inputs = _open_observations(observations, field["variable"])

@@ -1,7 +1,7 @@
 """A result of `fill` or `predict`, in memory or in a file, opened for drawing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import EllipsisType
@@ -12,13 +12,14 @@ import pandas as pd
 import xarray as xr
 
 from msss.data.times import Times
-from msss.errors import InputError
+from msss.errors import InputError, unknown_name
 from msss.geo.projections import NOWHERE
 from msss.io.cf.coordinates import NoCoordinatesError
 from msss.io.field import Field, describe, open_steps
 from msss.io.opening import labelled
 from msss.io.pixels import Locator, Tile, crop, read_raw, split, whole
 from msss.io.remote.paths import expand_paths
+from msss.io.slices import SeveralBandsError
 from msss.io.timeline import rows_by_time, time_of
 from msss.predict import metadata
 from msss.predict.layers import Layers
@@ -36,7 +37,8 @@ _PLACES_A_TILE = 40_000
 class Result:
     """The variable ``mean`` at each time of a result, from which the others are found.
 
-    `rows` are those of a table at each time. `label` names the place of a lone series.
+    `rows` are those of a table at each time. `label` names the place of a lone series, and
+    `prefix` begins the variables of one band.
     """
 
     timeline: Times
@@ -44,10 +46,11 @@ class Result:
     rows: Sequence[np.ndarray | None]
     attrs: dict[str, Any]
     label: str | None = None
+    prefix: str = ""
 
     @classmethod
-    def open(cls, origin: ResultLike, crs: object = None) -> "Result":
-        """Open a Dataset, a DataFrame or a file."""
+    def open(cls, origin: ResultLike, crs: object = None, band: object = None) -> "Result":
+        """Open a Dataset, a DataFrame or a file, at one `band` if it has several."""
         label = None
         if isinstance(origin, str | os.PathLike):
             origin = expand_paths(origin)[0]
@@ -55,32 +58,43 @@ class Result:
             raise InputError(
                 f"plot takes the whole result of fill or predict, not a {type(origin).__name__}."
             )
-        elif hasattr(origin, "data_vars") and "mean" in origin and _is_one_place(origin):
-            origin, label = _as_grid(origin)
+        elif hasattr(origin, "data_vars"):
+            origin, band = _one_band(origin, band), None
+            if "mean" in origin and _is_one_place(origin):
+                origin, label = _as_grid(origin)
         catalog = describe(origin)
-        if missing := [name for name in _NEEDED if not catalog.find(name)]:
+        attrs = {**catalog.attrs, **getattr(origin, "attrs", {})}
+        names = [
+            name.removesuffix("_sd_field") for name in catalog.variables if "_sd_field" in name
+        ]
+        bands = names or str(attrs.get("bands", "")).split()
+        chosen = _band_among(bands, band)
+        prefix, attrs = f"{chosen}_" * bool(names), _of_band(attrs, chosen)
+        if missing := [name for name in _NEEDED if not catalog.find(prefix + name)]:
             raise InputError(
                 f"{catalog.label} has no {missing[0]!r}. Give the result of fill or predict."
             )
-        attrs = {**catalog.attrs, **getattr(origin, "attrs", {})}
         if catalog.is_synthetic or (catalog.is_table and catalog.find("synthetic")):
             attrs["synthetic"] = 1
         if crs is None and catalog.is_table:
             crs = attrs.get("crs")
         try:
-            steps = open_steps(catalog, "mean", crs=crs)
+            steps = open_steps(catalog, f"{prefix}mean", crs=crs)
+        except SeveralBandsError as found:
+            level = {found.dimension: found.values[bands.index(chosen) if chosen else 0]}
+            steps = open_steps(catalog, "mean", level=level, crs=crs)
         except NoCoordinatesError:
             if not isinstance(origin, xr.Dataset) or origin["mean"].squeeze().ndim < 2:
                 raise
             steps = open_steps(describe(labelled.in_own_plane(origin, "mean")), "mean", crs=NOWHERE)
         timeline = Times([time_of(step) for step in steps], steps[0].calendar)
         if len(steps) > 1 or not (by_row := rows_by_time(steps[0])):
-            return cls(timeline, steps, [None] * len(steps), attrs, label)
+            return cls(timeline, steps, [None] * len(steps), attrs, label, prefix)
         timeline, rows = by_row
         if np.median([*map(len, rows)]) < 5 and len(_distinct(steps[0])) > FEW_PLACES:
             # Points taken one after another, as from a ship, were fitted as one map.
-            return cls(Times([""]), steps, [None], attrs)
-        return cls(timeline, steps * len(rows), rows, attrs)
+            return cls(Times([""]), steps, [None], attrs, prefix=prefix)
+        return cls(timeline, steps * len(rows), rows, attrs, prefix=prefix)
 
     @cached_property
     def locator(self) -> Locator:
@@ -127,7 +141,8 @@ class Result:
     def read(self, step: int, tile: Tile, names: Sequence[str] = _NEEDED + _OPTIONAL) -> Layers:
         """Return those of the variables that the result has, and from them ``observed``."""
         mean = self.steps[step]
-        fields = {name: mean.sibling(name) for name in names if mean.catalog.find(name)}
+        held = (name for name in names if mean.catalog.find(self.prefix + name))
+        fields = {name: mean.sibling(self.prefix + name) for name in held}
         blocks = {name: field.physical(read_raw(field, tile)) for name, field in fields.items()}
         if (filled := blocks.get("filled")) is not None:
             # A gap holds the mean, which a file may keep less exactly.
@@ -160,6 +175,38 @@ class Result:
 
 def _distinct(points: Field) -> np.ndarray:
     return pd.DataFrame(np.column_stack(points.grid.lonlat())).dropna().drop_duplicates().to_numpy()
+
+
+def _band_among(bands: Sequence[str], band: object) -> str:
+    """Return the name of a band, or of the first, or "" where there are none."""
+    if band is None:
+        return bands[0] if bands else ""
+    if not bands:
+        raise InputError(f"band is {band!r}, but the result has just one field. Leave it out.")
+    if str(band) not in bands:
+        raise unknown_name("band", str(band), bands)
+    return str(band)
+
+
+def _of_band(attrs: Mapping[str, Any], band: str) -> dict[str, Any]:
+    """Return a result's attributes, with those that begin with a band's name under their own."""
+    start = f"{band}_"
+    its = {key.removeprefix(start): attrs[key] for key in attrs if band and key.startswith(start)}
+    return {key: attrs[key] for key in attrs if key != "bands"} | its
+
+
+def _one_band(result: xr.Dataset, band: object) -> xr.Dataset:
+    """Return one band of a result in memory, as if it had been filled alone."""
+    bands = result.attrs.get("bands", "").split()
+    if not (chosen := _band_among(bands, band)):
+        return result
+    if dims := [dim for dim in result.dims if str(dim).casefold() in ("band", "bands")]:
+        result = result.isel({dims[0]: bands.index(chosen)}, drop=True)
+    elif "mean" not in result:
+        names = {f"{chosen}_{name}": name for name in _NEEDED + _OPTIONAL}
+        held = {name: plain for name, plain in names.items() if name in result}
+        result = result[[*held]].rename(held)
+    return result.drop_attrs(deep=False).assign_attrs(_of_band(result.attrs, chosen))
 
 
 def _is_one_place(result: xr.Dataset) -> bool:

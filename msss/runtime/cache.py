@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from msss.errors import InputError
 from msss.runtime.parallel import Key, Task, each
-from msss.runtime.records import ModelFile, Record, write_records
+from msss.runtime.records import FilePart, ModelFile, Record, write_records
 from msss.runtime.scratch import temporary_folder
 
 #: Each store of observations, work arrays or records holds this much in memory, and then spills.
@@ -63,17 +63,17 @@ class Cache:
 
     Parameters
     ----------
-    file : ModelFile, optional
+    file : ModelFile or FilePart, optional
         Its records count as being in the cache.
     """
 
     #: Whether the records outlast this process, so that a later run may find its work done.
     is_persistent = False
 
-    def __init__(self, file: ModelFile | None = None) -> None:
+    def __init__(self, file: ModelFile | FilePart | None = None) -> None:
         self.file, self._held, self._budget = file, dict[str, Record](), MemoryBudget()
         self._in_files = set[str]()
-        if file and len(file.names) <= _FEW:
+        if isinstance(file, ModelFile) and len(file.names) <= _FEW:
             with file:
                 self.file, self._held = None, {name: file.read(name) for name in file.names}
 
@@ -108,7 +108,7 @@ class Cache:
 
     def copyable(self, names: Iterable[str]) -> set[str]:
         """Return those of some records that can be copied from the model file as they lie there."""
-        if not (self.file and self.file.can_be_extended):
+        if not (self.file and self.file.whole.can_be_extended):
             return set()
         return set(names).intersection(self.file.names).difference(self._held, self._in_files)
 

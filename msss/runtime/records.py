@@ -174,6 +174,11 @@ class ModelFile:
             stream.close()
 
     @property
+    def whole(self) -> "ModelFile":
+        """The file itself, as a `FilePart` also gives it."""
+        return self
+
+    @property
     def can_be_extended(self) -> bool:
         """Whether the file is of this version, and not mostly the space that HDF5 has let go."""
         with NETCDF_LOCK:
@@ -233,6 +238,18 @@ class ModelFile:
 
     def _document(self, start: int, stop: int | None) -> Record:
         return json.loads(self._file["text"][start:stop].tobytes())
+
+
+class FilePart:
+    """The records of a `whole` file whose names begin with a `prefix`, without it."""
+
+    def __init__(self, whole: ModelFile, prefix: str) -> None:
+        self.whole, self._prefix = whole, prefix
+        self.names = [name.removeprefix(prefix) for name in whole.names if name.startswith(prefix)]
+
+    def read(self, name: str) -> Record:
+        """Return one record."""
+        return self.whole.read(self._prefix + name)
 
 
 def _vector_of(dtype: str) -> str:

@@ -259,7 +259,7 @@ def test_an_offset_may_be_a_factor_under_logs(world, factor, shift, scale):
     assert mapper.sources_.attrs["scale"] == scale
     assert mapper.sources_.offset["b"] == pytest.approx(np.log(factor) + shift, abs=0.03)
     result = mapper.predict(like=first)
-    assert 0.88 < ((result.lower < first) & (first < result.upper)).values[world.cloud[0]].mean()
+    assert ((result.lower < first) & (first < result.upper)).values[world.cloud[0]].mean() > 0.88
     assert (result["mean"] / first).median() == pytest.approx(1, abs=0.03)
 
 

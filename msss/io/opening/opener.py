@@ -1,6 +1,8 @@
 """Turning each input into scenes, under one set of options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -36,6 +38,7 @@ from msss.io.variables import Catalog, Variable
 
 # A station's own value and the grid's at its place, in the same unit, differ less in size.
 _SAME_UNIT_RATIO = 2.0
+_SHARED_GRIDS: ContextVar[dict[tuple, Locator] | None] = ContextVar("shared_grids", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -330,9 +333,21 @@ class Opener:
         return found
 
     def _locator(self, grid: Grid, moves: bool) -> Locator:
+        if (shared := _SHARED_GRIDS.get()) is not None:
+            return shared.setdefault((signature(grid), grid.dims), Locator(grid, self.region))
         if len(self.origins) == 1 and not moves:
             return Locator(grid, self.region)
         return self._locators.setdefault(signature(grid), Locator(grid, self.region))
+
+
+@contextmanager
+def sharing_grids() -> Iterator[None]:
+    """Locate each grid once for all that is opened within the block, which has one region."""
+    token = _SHARED_GRIDS.set({})
+    try:
+        yield
+    finally:
+        _SHARED_GRIDS.reset(token)
 
 
 def unit_of(variable: Variable) -> Unit:

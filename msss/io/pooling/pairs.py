@@ -81,7 +81,10 @@ def refusal(
     if one is two:
         remedy = "Give each step its own time, or drop one."
     elif bands:
-        remedy = f"They are the bands {' and '.join(bands)}: give the files of one band at a time."
+        remedy = (
+            f"They are the bands {' and '.join(bands)}. To fill them together, name each as a "
+            f"variable, as in {[*bands]} (--var {' --var '.join(bands)})."
+        )
     else:
         remedy = (
             "If they are of different times, say where their paths tell that with time_from_name "

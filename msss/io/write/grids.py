@@ -67,17 +67,19 @@ class GridWriter:
         blocks: Mapping[str, np.ndarray],
         time: int | None = None,
         draw: int | None = None,
+        band: int | None = None,
     ) -> None:
-        """Store a tile, or whole rows, of each named variable, at step `time`, and for a `draw`."""
+        """Store a tile, or whole rows, of each named variable, for a `time`, `draw` and `band`."""
         if isinstance(tile, slice):
             tile = (tile, slice(None))[: len(self._blueprint.grid.dims)]
+        leading = [index for index in (band, draw) if index is not None]
         with _disk_errors(self._path):
             for name, block in blocks.items():
                 is_stacked = self._blueprint.times and name in self._blueprint.fields
                 if is_stacked and time is None:
                     raise ValueError("A stacked grid needs the index of the time to write.")
                 key = (time, *tile) if is_stacked else tile
-                self._file.write(name, key if draw is None else (draw, *key), block)
+                self._file.write(name, (*leading, *key), block)
 
     def describe(self, attrs: Mapping[str, Any]) -> None:
         """Add global attributes."""
@@ -127,6 +129,7 @@ def write_grid(
     time_bounds: Mapping[str, tuple[str, str]] | None = None,
     dtypes: Mapping[str, Any] | None = None,
     draws: int = 0,
+    bands: tuple[str, np.ndarray] | None = None,
     on_disk: bool = False,
 ) -> Iterator[GridWriter]:
     """Open a georeferenced output, which appears at `path` only once the block succeeds.
@@ -150,7 +153,9 @@ def write_grid(
     dtypes : mapping, optional
         The type of any variable that is not float32. Unwritten cells are NaN, or 0 in integers.
     draws : int
-        The length of the first dimension, ``draw``, of the variable ``draws``.
+        The length of the first dimension, ``draw``, of each variable of ``draws``.
+    bands : (str, ndarray), optional
+        The name and the labels of a dimension that comes before all others.
     on_disk : bool
         Without a path, keep dask arrays that read a temporary file, which lasts as long as they do.
     """
@@ -180,13 +185,22 @@ def write_grid(
     }
     if draws:
         sizes = {"draw": draws} | sizes
-        fields["draws"] = replace(fields["draws"], dims=tuple(sizes))
+        for name in (name for name in fields if name.endswith("draws")):
+            fields[name] = replace(fields[name], dims=tuple(sizes))
         coordinates["draw"] = Array(
             ("draw",),
             np.dtype("i4"),
             {"standard_name": "realization", "units": "1"},
             np.arange(draws, dtype="i4"),
         )
+    if bands:
+        dim, labels = bands
+        labels = labels.astype("i4") if labels.dtype.kind == "i" else labels
+        sizes[dim], coordinates[dim] = (
+            len(labels),
+            Array((dim,), labels.dtype, {"long_name": dim}, labels),
+        )
+        fields = {name: replace(one, dims=(dim, *one.dims)) for name, one in fields.items()}
     sizes |= {"nv": 2} if TIME_BOUNDS in coordinates else {}
     blueprint = Blueprint(grid, sizes, coordinates, fields, storable(attrs), times or ())
     with ExitStack() as stack:

@@ -1,0 +1,1 @@
+"""Several variables or bands in one call: each is a field of its own, which the others inform."""
