@@ -130,8 +130,12 @@ class EpochBackground:
         arrays = self.solved._asdict() | {"observed": self.observed, "weights": self.weights}
         # Copies, or each epoch's record would keep its whole window's arrays alive.
         record = {name: np.array(array) for name, array in arrays.items()} | {"freedom": self.t_df}
-        record["stations"] = None if self.stations is None else self.stations.copy()
-        return record | {"change": self.change and self.change._asdict(), "changed": self.changed}
+        stations = {"stations": None if self.stations is None else self.stations.copy()}
+        return (
+            record
+            | stations
+            | {"change": self.change and self.change._asdict(), "changed": self.changed}
+        )
 
     @classmethod
     def from_record(cls, record: Record, window: WindowModel) -> "EpochBackground":

@@ -112,7 +112,8 @@ class _Screens:
         for row, obs in zip(self.values, tables, strict=True):
             row[:] = window.at_sites(obs.columns)[0]
         sample = self.values[:, :: self.values.size // _SAMPLED + 1]
-        self._fences = fences(sample[np.isfinite(sample)])
+        self._fences = fences(sample := sample[np.isfinite(sample)])
+        self._usual_range = np.ptp(fences(sample, 0))
         # Fields like rain are spiky by nature, so that only gross values can be told.
         self._is_spiky = any(window.scale.censored)
 
@@ -153,7 +154,12 @@ class _Screens:
         found = Outliers(rows, sites[rows], sites[near], around, values[rows] - around)
         # A value may be unexpected only because its place has stopped standing out.
         unexpected = residuals[rows] - medians(residuals[near.T])
-        return found.without(np.abs(found.deviation) <= np.abs(unexpected - found.deviation))
+        is_real = np.abs(found.deviation) <= np.abs(unexpected - found.deviation)
+        if near.shape[1] == FEWEST_POINTS:
+            # Nor can a poor sensor contradict a likely value that is more precise than its median.
+            is_precise = weights[rows] > 2 / np.pi * weights[near].sum(1)
+            is_real |= is_precise & (np.abs(found.deviation) < self._usual_range)
+        return found.without(is_real)
 
     def _is_supported(self, found: Outliers, epoch: int) -> np.ndarray:
         """Return which candidates' places stand out likewise at the other epochs, or the next."""

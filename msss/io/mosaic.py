@@ -21,7 +21,7 @@ from msss.io.field import Field
 from msss.io.grid import Grid
 from msss.io.inputs import Inputs
 from msss.io.lattices import union_of
-from msss.io.pixels import Locator, Tile, indices, whole
+from msss.io.pixels import Locator, Tile, indices, tile_size, whole
 from msss.io.scene import Scene
 
 
@@ -48,6 +48,11 @@ class MosaicLocator(Locator):
         """Return the number of the cell that holds each point, or -1 off the tiles."""
         cells = super().find_xy(x, y)
         return np.where(self._is_covered(*np.divmod(cells.clip(0), self.grid.shape[1])), cells, -1)
+
+    @cached_property
+    def _known(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        is_mostly_empty = 2 * sum(map(tile_size, self.boxes)) < tile_size(self.window)
+        return None if is_mostly_empty else super()._known
 
     def _is_covered(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         (down, across), marks = self._coverage

@@ -18,7 +18,7 @@ class SeveralBandsError(ChoiceNeededError):
 
     dimension: str
     values: list[float]
-    others: dict[str, object]
+    others: dict
 
 
 def choose_levels(
@@ -58,7 +58,7 @@ def choose_levels(
                 f"'{dim}={values[0]:g}') from: {listing([f'{value:g}' for value in values])}."
             )
             if isinstance(error, SeveralBandsError):
-                error.dimension, error.values, error.others = dim, values.tolist(), {**level}
+                error.dimension, error.values, error.others = dim, [*map(float, values)], {**level}
             raise error
         index[dim] = int(np.nanargmin(misses))
         words.append(f"{dim}={number:g}")

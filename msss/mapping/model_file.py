@@ -38,7 +38,7 @@ def save(settings: Settings, fitted: Fitted, path: str | os.PathLike) -> None:
             yield "bands", fitted.bands.to_record() | {"further": counts}
 
     first = next(iter(fields.values()))
-    base = first.fit.cache.file and first.fit.cache.file.whole
+    base = first.fit.cache.file.whole if first.fit.cache.file else None
     copied = {prefix + name for prefix, names in kept.items() for name in names}
     write_records(path, records(), bool(first.description.get("synthetic")), base, copied)
 

@@ -19,14 +19,17 @@ _PILE_COUNT, PILE_SHARE, _PILE_RATIO = 5, 0.02, 3
 _OVER_MOST, _OVER_MEDIAN = 30.0, 1e4
 
 
-def fences(values: np.ndarray) -> tuple[float, float]:
-    """Return the range outside which a value is too far from the rest to be trusted unseen."""
+def fences(values: np.ndarray, reach: float = _FENCE) -> tuple[float, float]:
+    """Return the range of the bulk of some values, with `reach` times as much on each side.
+
+    By default, a value outside it is too far from the rest to be trusted unseen.
+    """
     distinct = np.unique(values)
     if len(distinct) < 8:
         return -np.inf, np.inf
     skipped = max(int(_TAIL * len(distinct)), 1)
     low, high = distinct[skipped], distinct[-1 - skipped]
-    return low - _FENCE * (high - low), high + _FENCE * (high - low)
+    return low - reach * (high - low), high + reach * (high - low)
 
 
 def _within(limits: tuple[float, float], table: np.ndarray) -> np.ndarray:

@@ -101,7 +101,8 @@ def spacing_and_metric(sample: np.ndarray, walls: Walls | None = None) -> tuple[
     n_dims, count = places.shape[1], min(_NEIGHBOURS, len(places) - 1)
     centres = np.arange(0, len(places), -(-len(places) // _CENTRES))
     # A grid's neighbours tie, and the last bits of its coordinates must not choose among them.
-    rounded = (places - places.min(axis=0)).astype(np.float32)
+    shifted = places - places.min(axis=0)
+    rounded = np.ldexp(shifted, -np.frexp(shifted.max())[1]).astype(np.float32)
     others = KDTree(rounded).query(rounded[centres], range(2, count + 2))[1]
     distances = np.linalg.norm(places[others] - places[centres, None], axis=2)
     near = min(count, 12)

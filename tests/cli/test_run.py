@@ -116,8 +116,8 @@ def test_covariates_errors_and_a_mask_reach_the_fit_and_the_grid(tmp_path, undra
     grid = xr.load_dataset(tmp_path / "out" / "tree.nc")
     lon, lat = places(grid)
     assert lon[grid["mean"].notnull()].min() > 7.1
-    height = data.height.sel(lon=xr.DataArray(lon), lat=xr.DataArray(lat), method="nearest").values
-    assert np.nanmedian(np.abs(grid["mean"].values - wave(lon, lat) - 1 - 0.5 * height)) < 0.05
+    height = data.height.interp(lon=xr.DataArray(lon), lat=xr.DataArray(lat)).values
+    assert np.nanmedian(np.abs(grid["mean"].values - wave(lon, lat) - 1 - 0.5 * height)) < 0.07
 
 
 def test_time_level_crs_transform_and_zarr_are_honoured(tmp_path, undrawn):

@@ -31,11 +31,11 @@ def days(tmp_path):
 
 def test_each_scene_lands_at_its_time_and_place_and_bad_ones_are_reported(days):
     (field([4]) * np.nan).to_netcdf(days / "day4.nc")
-    field([5], units="degC").to_netcdf(days / "day5.nc")
+    field([5], units="W m-2").to_netcdf(days / "day5.nc")
     (days / "day6.nc").write_bytes(b"cut short")
     outcome = run(days, inputs="day*.nc", models={"=1+1": TREE})
     assert [*outcome.failures] == ["2020-01-04", "2020-01-05", "day6.nc"]
-    assert "degC" in outcome.failures["2020-01-05"]
+    assert "W m-2" in outcome.failures["2020-01-05"]
 
     stacked = xr.load_dataset(days / "out" / "1+1.nc")
     lon, lat = places(stacked)

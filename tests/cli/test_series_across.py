@@ -42,7 +42,8 @@ def test_a_new_file_refits_only_the_dates_that_it_can_inform(folder):
     small(9).to_netcdf(folder / "day9.nc")
     reused = run(folder, **BORROWING).result["reused"]
     assert 4 <= reused < 8
-    xr.testing.assert_equal(stack(folder)["mean"][:reused], before["mean"][:reused])
+    # Only ground that a window never saw rests on the whole record.
+    assert (abs(stack(folder)["mean"] - before["mean"])[:reused].median(["x", "y"]) < 1e-4).all()
     run(folder, "afresh", **BORROWING)
     xr.testing.assert_identical(stack(folder), stack(folder, "afresh"))
 

@@ -110,6 +110,7 @@ def test_far_tiles_cost_nothing_for_the_ground_between(cube, tmp_path):
     axes = {"lat": np.arange(32) / 1000, "lon": np.arange(32) / 1000}
     near = cube[:2].assign_coords(axes)
     far = near.assign_coords({name: axis + 3 for name, axis in axes.items()})
+    msss.fill(near, out=tmp_path / "near.tif", random_state=0)  # loads the libraries and kernels
     tracemalloc.start()
     msss.fill([near, far], out=tmp_path / "far.tif", random_state=0)
     peak = tracemalloc.get_traced_memory()[1]

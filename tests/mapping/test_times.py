@@ -296,7 +296,7 @@ def test_dates_cut_from_one_grid_at_different_places_keep_their_values(tmp_path)
         )
     result = msss.fill(tmp_path / "?.nc", **QUICK)
     observed, filled = xr.align(field([2], west=6).heat[0], result.filled[1])
-    assert observed.shape == (32, 36) and filled.notnull().all()
+    assert observed.shape == (32, 40) and filled.notnull().all()
     np.testing.assert_array_equal(filled.where(observed.notnull()), observed)
 
 

@@ -54,7 +54,8 @@ def test_a_network_is_kriging_that_honours_weights():
     lags = LagSpectrum(np.array([0.5, 4.5]), np.array([0.4, 0.6]))
     values, weights = rng.normal(size=(6, 3)), rng.uniform(0.1, 2, (6, 3))
     values[2:4, 0] = values[5] = np.nan
-    solved, *_ = Network([part], [lags], 0.3, 1.0).solve(days, values, weights, np.zeros(3))
+    network = Network([part], [lags], 0.3, 1.0, np.zeros(3))
+    solved, *_ = network.solve(days, values, weights, np.zeros(3))
     field = np.kron(lags.correlation(days[:, None] - days), part) - 0.3 * np.eye(18)
     seen = np.isfinite(values).ravel()
     total = (field + np.diag(0.3 / weights.ravel()))[seen][:, seen]

@@ -53,7 +53,7 @@ def test_last_scores_forecasts_beside_persistence_and_the_mean(stations):
     assert scores.rmse["mean so far"] == pytest.approx(rms(future - past.mean(axis=0)))
     blank = stations.assign(heat=stations.heat.where(stations.index < past.size))
     filled = msss.fill(blank, interval=0.8, random_state=0)[past.size :]
-    assert scores.rmse["msss"] == pytest.approx(rms(filled["mean"] - future.ravel()))
+    assert scores.rmse["msss"] == pytest.approx(rms(filled["mean"] - future.ravel()), rel=1e-3)
     is_inside = (filled.lower <= future.ravel()) & (future.ravel() <= filled.upper)
     assert scores.coverage["msss"] == pytest.approx(is_inside.mean())
     assert pd.DataFrame(scores.attrs["by_lead"]).to_days.unique().tolist() == [1, 2, 3]

@@ -35,7 +35,7 @@ class Estimate:
         The variance within its footprint, if another source is finer, and what is new of that at
         each epoch.
     usual_error : float
-        The geometric mean of any errors that its rows state.
+        The root mean square of any errors that its rows state.
     is_used : bool
         False if it says nothing of the field.
     """
@@ -90,7 +90,7 @@ class Estimates:
 
     @property
     def usual_errors(self) -> np.ndarray:
-        """The geometric mean of each source's stated errors, on the model's scale."""
+        """The root mean square of each source's stated errors, on the model's scale."""
         return np.array([estimate.usual_error for estimate in self.estimates])
 
     @cached_property

@@ -14,7 +14,7 @@ from msss.fit.sources.maps import Box, NodeMap, in_space
 from msss.fit.sources.matchups import FEWEST, Matchups, Sample
 from msss.fit.sources.offsets import MOST_GROUPS, Groups, Offset
 from msss.fit.sources.survey import thinning
-from msss.fit.sources.variogram import Variogram
+from msss.fit.sources.variogram import Variogram, clipped
 from msss.model.scale import Scale
 
 # Offsets are mapped on at most so many nodes a side, and averaged over so many rows.
@@ -219,7 +219,7 @@ class Estimation:
             offset_sd=np.sqrt(variance),
             noise=self._variograms[number].nugget,
             footprint_km=sample.footprint,
-            usual_error=1.0 if errors is None else float(np.exp(np.log(errors).mean())),
+            usual_error=1.0 if errors is None else float(np.mean(clipped(errors) ** 2) ** 0.5),
         )
         if meeting is None:
             return estimate

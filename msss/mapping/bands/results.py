@@ -130,7 +130,7 @@ def _joint_attrs(by_name: Descriptions) -> dict[str, Any]:
     first, joint = next(iter(by_name.values())), {}
     for name, attrs in by_name.items():
         for key, value in attrs.items():
-            is_shared = all(np.array_equal(one.get(key), value) for one in by_name.values())
+            is_shared = all(np.array_equal(one.get(key, ()), value) for one in by_name.values())
             joint[key if is_shared else f"{name}_{key}"] = value
     title = metadata.heading({**first, "long_name": ", ".join(by_name)})
     return joint | {"bands": " ".join(by_name)} | ({"title": title} if "title" in first else {})

@@ -132,6 +132,8 @@ def _labels(first: Input, found: SeveralBandsError) -> list[Label]:
         else:
             with xr.open_dataset(expand_paths(first)[0], decode_times=False) as file:
                 given = file[found.dimension].values
-        if given.dtype.kind in "USO" and len({*BandNames(given.astype(str)).names}) == len(labels):
+        if given.dtype.kind in "USO" and len({*BandNames(given.astype(str).tolist()).names}) == len(
+            labels
+        ):
             return given.astype(str).tolist()
     return [*labels]
