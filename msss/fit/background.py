@@ -17,7 +17,7 @@ from msss.runtime.records import Record
 from msss.temporal import Background, window_background
 from msss.temporal.changes import Changes, HiddenChange, find_changes
 from msss.temporal.network import Network
-from msss.temporal.scales import LEAST_A_DATE, residual_t_df
+from msss.temporal.scales import LEAST_A_DATE, gap_t_df, residual_t_df
 from msss.temporal.tile import residual_scale
 
 # The background's excess variance is itself an estimate, with a long upper tail.
@@ -178,6 +178,8 @@ def solve_backgrounds(
             part[:, ~recorded] = np.nanvar(observed) if name.endswith("variance") else 0
     changes.add_to(solved.mean, solved.fill)
     found = _by_epoch(window, solved, observed, weights, changes, residual_t_df(observed, solved))
+    for one, t_df in zip(found, gap_t_df(found[0].t_df, observed, solved), strict=True):
+        one.t_df = t_df
     if not window.places.covers_area and len(sites) >= LEAST_A_DATE:
         residuals = np.array([one.values for one in found]) - solved.mean
         for one, stations in zip(

@@ -69,7 +69,7 @@ class DateCovariance:
         self._shapes = shapes = _lag_shapes(days, informed)
         self._known = shapes[:, informed][:, :, informed].reshape(len(shapes), -1)
         self.mixture: np.ndarray = np.full(len(shapes), 1 / len(shapes))
-        self._steps = 2 * _STEPS
+        self._steps, self._samples = 2 * _STEPS, 1.0
 
     def start_from(self, finer: "DateCovariance") -> None:
         """Take a finer level's mixture as the first guess."""
@@ -78,6 +78,7 @@ class DateCovariance:
     def fit(self, z: np.ndarray, noise: np.ndarray, mass: np.ndarray, last: bool) -> np.ndarray:
         """Return the covariance of all dates, from (cells, dates) values of about unit variance."""
         informed, dates = self._informed, int(self._informed.sum())
+        self._samples = max(len(mass) / _CELLS_A_SAMPLE, 1)
 
         def sample(size: int, turn: int) -> _Cells:
             cells, weight = _sample(mass, size, turn)
@@ -108,7 +109,12 @@ class DateCovariance:
         blend[informed] = np.eye(len(covariance))
         # Among dates that the lags predict badly, an empty one will be missed by more as well.
         excess = np.diag(precision @ (covariance + jitter) @ precision) / np.diag(precision)
-        spread = np.sqrt(np.interp(days, days[informed], excess).clip(1)) * ~informed
+        # The mixture is itself an estimate, from the few stretches of the window that are as long
+        # as the way to the nearest data. This is Akaike's final prediction error.
+        known = days[informed]
+        lead = np.abs(days[:, None] - known).min(1) / max(np.ptp(known), usual_step(known))
+        doubt = 1 + 2 * len(self.mixture) * lead.clip(max=1) / self._samples
+        spread = np.sqrt(np.interp(days, known, excess).clip(1) * doubt) * ~informed
         return blend @ covariance @ blend.T + missed * np.outer(spread, spread)
 
 

@@ -13,6 +13,8 @@ LEAST_A_DATE = 12
 #: What a window's dates have in common is measured on so many of them.
 EXAMPLE_DATES = 7
 _SAMPLED = 4000
+# The variance of a long gap is in doubt too, so its errors never become normal.
+_SUMMED_DF = 6
 
 
 def residual_t_df(values: np.ndarray, background: Background) -> float:
@@ -29,6 +31,19 @@ def residual_t_df(values: np.ndarray, background: Background) -> float:
             z = (residuals - residuals.mean()) / np.sqrt(variance[some][seen])
             scores.append(z / (z.std() or 1))
     return student_t.estimate_df(np.concatenate(scores))
+
+
+def gap_t_df(t_df: float, values: np.ndarray, background: Background) -> list[float]:
+    """Return the degrees of freedom of each date's errors, given those of the residuals.
+
+    An error after a long gap is the sum of many steps, and so has lighter tails than one of them.
+    """
+    some = slice(None, None, values.shape[1] // _SAMPLED + 1)
+    gaps, variances = np.isnan(values[:, some]), background.variance[:, some]
+    usual = max(np.median(variances[~gaps]), 1e-30) if not gaps.all() else np.inf
+    pairs = zip(gaps, variances, strict=True)
+    steps = [np.median(row[gap]) / usual if gap.any() else 1 for gap, row in pairs]
+    return np.clip(t_df * np.fmax(steps, 1), t_df, max(t_df, _SUMMED_DF)).tolist()
 
 
 def level_variances(sites: Sites, fields: np.ndarray) -> np.ndarray:
