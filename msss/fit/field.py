@@ -1,5 +1,6 @@
 """The one `Fit`: what is known of a field at each epoch, and between them."""
 
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -83,7 +84,11 @@ class Fit:
     @cached_property
     def record(self) -> WholeRecord:
         """The finished series as a whole, if it borrows."""
-        return WholeRecord(self, self.climatology)
+        # Without a cycle, a patch's arrays are freed as soon as it is dropped.
+        return WholeRecord(weakref.proxy(self), self.climatology)
+
+    def __getstate__(self) -> Record:
+        return {name: value for name, value in vars(self).items() if name != "record"}
 
     @property
     def models(self) -> list[MSSS]:

@@ -94,7 +94,8 @@ class Cache:
         if not self.is_persistent and self._budget.grant(_size(record)):
             self._held[name] = record
         else:
-            write_records(self._budget.folder / f"{name}.nc", [("record", record)])
+            path = self._budget.folder / f"{name}.nc"
+            write_records(path, [("record", record)], compress=self.is_persistent)
             self._in_files.add(name)
 
     def get(self, name: str) -> Record:

@@ -46,6 +46,7 @@ def write_records(
     synthetic: bool = False,
     base: "ModelFile | None" = None,
     kept: Collection[str] = (),
+    compress: bool = True,
 ) -> None:
     """Write (name, record) pairs, one at a time. The file appears whole or not at all.
 
@@ -64,7 +65,7 @@ def write_records(
                 file.comment = "Fitted to SYNTHETIC data"
         # The lock is released between arrays, whose tasks may have to read NetCDF themselves.
         try:
-            vectors = _Joined(file, lengths)
+            vectors = _Joined(file, lengths, compress)
             for name, record in records:
                 arrays: list = []
                 values = _set_arrays_aside(vectors, record, [], arrays)
@@ -83,8 +84,8 @@ def write_records(
 class _Joined:
     """Appends to a file's vectors. Small arrays wait to be written together, which is quicker."""
 
-    def __init__(self, file: netCDF4.Dataset, lengths: dict[str, int]) -> None:
-        self._file, self._waiting_bytes = file, 0
+    def __init__(self, file: netCDF4.Dataset, lengths: dict[str, int], compress: bool) -> None:
+        self._file, self._compress, self._waiting_bytes = file, compress, 0
         self._lengths = Counter(lengths)
         self._waiting: dict[str, list[np.ndarray]] = {}
 
@@ -102,7 +103,7 @@ class _Joined:
 
     def flush(self) -> None:
         file = self._file
-        packing: Record = {"compression": "zlib", "complevel": 1, "chunksizes": [_CHUNK]}
+        packing: Record = {"zlib": self._compress, "complevel": 1, "chunksizes": [_CHUNK]}
         with NETCDF_LOCK:
             for name, parts in self._waiting.items():
                 values, end = np.concatenate(parts), self._lengths[name]
