@@ -27,8 +27,10 @@ from msss.runtime.cache import MemoryBudget, digest
 from msss.runtime.chunks import Chunks
 from msss.runtime.records import Record
 
-#: The most sites of a patch, without its margins. A series of up to twice as many is not cut.
-PATCH_SITES = 1_500_000
+#: The most sites of a patch, without its margins.
+PATCH_SITES = 750_000
+# A series that would make no more patches than this is not cut.
+_HELD_WHOLE = 4
 _SAMPLED = 100_000
 
 #: Fits the epochs of the patch with a number.
@@ -78,7 +80,7 @@ class _Part:
 def plan_patches(epochs: Sequence[Epoch]) -> Layout | None:
     """Return the patches of a series of grids, unless it can be solved at once."""
     largest = max(epoch.size for epoch in epochs)
-    if largest <= 2 * PATCH_SITES or not all(epoch.is_gridded for epoch in epochs):
+    if largest <= _HELD_WHOLE * PATCH_SITES or not all(epoch.is_gridded for epoch in epochs):
         return None
     keys, share, on_earth = np.zeros(0, complex), min(_SAMPLED / largest, 1), True
     for epoch in progress.track(epochs, "Laying out patches"):
@@ -88,7 +90,7 @@ def plan_patches(epochs: Sequence[Epoch]) -> Layout | None:
                 keys = np.unique(np.hstack([keys, *places.gather(partial(sampled_keys, share))]))
     # The pixels of swaths never come back, but they share cells.
     patches = math.ceil(min(len(keys) / share, largest) / PATCH_SITES)
-    return Layout.of(keys.imag, keys.real, patches, on_earth) if patches > 2 else None
+    return Layout.of(keys.imag, keys.real, patches, on_earth) if patches > _HELD_WHOLE else None
 
 
 def fit_patches(fit: PatchedFit, epochs: Sequence[Epoch], fit_patch: PatchFitter) -> PatchedFit:
