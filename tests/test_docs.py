@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 from msss import synthetic
+from msss.cli.config import Config
 from msss.cli.config_file import load_config
 from tests.command import in_process
 
@@ -60,6 +61,13 @@ def test_the_tutorial_quotes_the_real_file(msss, data_dir):
     texts = [text for _, text in blocks(DOCS / "tutorial.md")]
     (command,) = commands(next(text for text in texts if text.startswith("msss inspect")))
     assert next(text for text in texts if text.startswith("Pixels")) in msss(*command)[1]
+
+
+def test_every_key_of_a_config_is_documented():
+    page = (DOCS / "config.md").read_text(encoding="utf-8")
+    for name, field in Config.model_fields.items():
+        keys = getattr(type(field.default), "model_fields", None)
+        assert all(f"`{key}`" in page for key in [f"{name}.{k}" for k in keys or ()] or [name])
 
 
 def test_the_readmes_links_lead_somewhere():

@@ -2,14 +2,11 @@
 
 import inspect
 import re
-from functools import partial
 
 import typer
-from pydantic import BaseModel
 
 import msss
 from msss.cli import app as command_line
-from msss.cli.config import Config
 
 COMMANDS = typer.main.get_command(command_line).commands
 FIRST_NAMES = ("fill", "validate", "plot", "Mapper", "load", "read", "run", "MSSS")
@@ -45,21 +42,6 @@ def commands():
     return "\n\n".join(parts)
 
 
-def _keys(section, prefix=""):
-    for name, field in section.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from _keys(type(field.default), f"{prefix}{name}.")
-        else:
-            yield prefix + name
-
-
-def config(page):
-    """Return a table row for each key that the page does not name, with the help of its flag."""
-    flags = {item.name: item.help for command in COMMANDS.values() for item in command.params}
-    unnamed = (key for key in _keys(Config) if f"`{key}`" not in page)
-    return "\n".join(f"| `{key}` | {flags.get(key.split('.')[-1], '')} | |" for key in unnamed)
-
-
 def api():
     """Return a list of the public names, and the docstring of each."""
     rows, parts = [], []
@@ -72,7 +54,7 @@ def api():
 
 
 def _expand(app, page, source):
-    writers = {"commands": commands, "config": partial(config, source[0]), "api": api}
+    writers = {"commands": commands, "api": api}
     source[0] = re.sub(r"<!-- generated: (\w+) -->", lambda found: writers[found[1]](), source[0])
 
 

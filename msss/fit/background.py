@@ -141,7 +141,7 @@ class EpochBackground:
     def from_record(cls, record: Record, window: WindowModel) -> "EpochBackground":
         """Return the background of `to_record`."""
         solved = Background(*(record[name] for name in Background._fields))
-        change = HiddenChange(**record["change"]) if record.get("change") else None
+        change = HiddenChange.from_record(record["change"]) if record.get("change") else None
         given = record["observed"], record["weights"], record["freedom"]
         return cls(
             window, solved, *given, 0.0, change, record.get("changed", 0), record.get("stations")

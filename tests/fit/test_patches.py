@@ -21,7 +21,7 @@ def data():
 @pytest.fixture(scope="module")
 def mapper(data):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "PATCH_SITES", 3300)
+        patch.setattr(fitting, "PATCH_SITES", 2000)
         return msss.Mapper(random_state=0).fit(data.temperature[:3], chunks=4000)
 
 

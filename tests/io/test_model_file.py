@@ -90,6 +90,16 @@ def test_a_later_stored_file_predicts_what_it_did_when_saved(version, kind):
     assert len(model.outliers_) == then["outliers"]
 
 
+@pytest.mark.parametrize("kind", json.loads((STORED / "version-3-jobs.json").read_text()))
+def test_a_stored_file_with_optional_records_predicts_what_it_did_when_saved(kind):
+    """Fits to synthetic data, which are never regenerated."""
+    then = json.loads((STORED / "version-3-jobs.json").read_text())[kind]
+    result = msss.load(STORED / f"version-3-{kind}.model.nc").predict(pd.DataFrame(then["places"]))
+    mean, sd = (result[then["prefix"] + name].to_numpy() for name in ("mean", "sd"))
+    assert (np.abs(mean - then["mean"]) < 0.02 * sd).all()
+    np.testing.assert_allclose(sd, then["sd"], rtol=0.02)
+
+
 def test_a_damaged_file_is_refused_by_name(saved, tmp_path):
     path = saved[2]
     whole, damaged = path.read_bytes(), tmp_path / "damaged.nc"

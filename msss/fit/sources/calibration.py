@@ -89,10 +89,8 @@ class SourceModel(Estimates):
             "sources": [asdict(source) | {"traits": [*source.traits]} for source in self.sources],
             "reference": self.reference,
             "estimates": [estimate.to_record() for estimate in self.estimates],
-            "scales": [
-                [one.transform, one.low, one.high, one.offset, one.knee]
-                for one in (self.scale, self.model_scale)
-            ],
+            "scale": asdict(self.model_scale),
+            "offset_scale": asdict(self.scale),
             "epochs": self.epochs,
         }
 
@@ -100,8 +98,8 @@ class SourceModel(Estimates):
     def from_record(cls, record: Record) -> "SourceModel":
         """Return the calibration of `to_record`."""
         scales = (
-            Scale(transform, low, high, offset=offset, knee=knee)
-            for transform, low, high, offset, knee in record["scales"]
+            Scale(**stored | {"censored": tuple(stored["censored"])})
+            for stored in (record.get("offset_scale", record["scale"]), record["scale"])
         )
         return cls(
             [Source(**source) for source in record["sources"]],

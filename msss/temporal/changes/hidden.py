@@ -45,6 +45,11 @@ class HiddenChange(NamedTuple):
     missed_sd: np.ndarray
     level_sd: np.ndarray
 
+    @classmethod
+    def from_record(cls, record: dict[str, np.ndarray]) -> "HiddenChange":
+        """Return a stored one. Without a spread, two sd midway stay between the two levels."""
+        return cls(**{"spread": record["done"] * (1 - record["done"]) / 2} | record)
+
     def among(self, site: np.ndarray) -> tuple[np.ndarray, "HiddenChange"]:
         """Return the positions of those of some sites that are in doubt, and their rows."""
         slots = self.site.searchsorted(site).clip(max=len(self.site) - 1)
