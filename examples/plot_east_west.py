@@ -8,31 +8,19 @@ The data are synthetic. For real files, give their names in place of the two dat
 """
 
 import matplotlib.pyplot as plt
-import numpy as np
 
 import msss
 
-scene = msss.synthetic.scene(cloud=0.15)
-noise = np.random.default_rng(0).normal(0, 0.3, (2, *scene.truth.shape))
-
-
-def seen_from(longitude, platform, where, errors):
-    image = (scene.truth + errors).where(where).assign_attrs(units="K").to_dataset(name="lst")
-    image["nominal_satellite_subpoint_lon"] = longitude
-    image = image.assign_attrs(scene.attrs, platform=platform)
-    angle = msss.read(image, "lst").view_zenith
-    image["lst"].values[image.lst.notnull()] -= 0.05 * (angle.values - 45)  # colder when oblique
-    return image
-
-
-is_clear = scene.temperature.notnull()
-east = seen_from(-75.0, "East", is_clear & (scene.lon > -100), noise[0])
-west = seen_from(-137.0, "West", is_clear & (scene.lon < -96), noise[1] + 2)
-
+east, west = msss.synthetic.east_and_west()
 mapper = msss.Mapper(covariates=["view_zenith"], view_zenith=45, random_state=0)
-merged = mapper.fit([east, west], "lst").predict(like=scene.truth)
+merged = mapper.fit([east, west], "temperature").predict(like=east.truth)
 
-maps = {"East": east.lst, "West": west.lst, "Merged": merged["mean"], "Truth": scene.truth}
+maps = {
+    "East": east.temperature,
+    "West": west.temperature,
+    "Merged": merged["mean"],
+    "Truth": east.truth,
+}
 figure, panels = plt.subplots(2, 2, figsize=(9, 6), sharex=True, sharey=True, layout="constrained")
 for axes, (title, field) in zip(panels.flat, maps.items(), strict=True):
     image = field.plot(ax=axes, vmin=296, vmax=310, add_colorbar=False, add_labels=False)

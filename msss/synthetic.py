@@ -5,6 +5,8 @@ import pandas as pd
 import xarray as xr
 from scipy import ndimage
 
+from msss.geo import view_zenith
+
 _LIMITS = (-104.0, -92.0), (33.0, 41.0)
 
 
@@ -50,6 +52,24 @@ def cube(
 def scene(*, cloud: float = 0.4, spacing: float = 0.1, random_state: int = 0) -> xr.Dataset:
     """Return one day, on (lat, lon). The arguments and variables are those of `cube`."""
     return cube(1, cloud=cloud, spacing=spacing, random_state=random_state).isel(time=0)
+
+
+def east_and_west(*, random_state: int = 0) -> tuple[xr.Dataset, xr.Dataset]:
+    """Return one day as two geostationary satellites see it, which overlap in the middle.
+
+    Both read 0.05 K colder for each degree of view zenith over 45, and West reads 2 K warmer.
+    The variables are those of `cube`.
+    """
+    day, rng = scene(cloud=0.15, random_state=random_state), np.random.default_rng(random_state)
+    views = ("East", -75.0, 0, day.lon > -100), ("West", -137.0, 2, day.lon < -96)
+    pair = []
+    for platform, longitude, offset, in_view in views:
+        angle = view_zenith(*np.meshgrid(day.lon, day.lat), longitude)
+        values = day.truth.values + offset - 0.05 * (angle - 45) + rng.normal(0, 0.3, angle.shape)
+        seen = day.temperature.copy(data=values).where(day.temperature.notnull() & in_view)
+        attrs = {"title": "Synthetic ABI-L2-", "nominal_satellite_subpoint_lon": longitude}
+        pair.append(day.assign(temperature=seen).assign_attrs(attrs, platform=platform))
+    return pair[0], pair[1]
 
 
 def _texture(

@@ -32,6 +32,8 @@ _MAX_ON_A_CLUSTER, _MAX_HERE, _CHUNK_PIXELS = 10_000_000, 16_000_000, 600_000
 _MAX_PERSISTED = 16_000_000
 # Chunks wait on a disk only while so much of it is left for the result.
 _LEAST_FREE_BYTES = 4 << 30
+# They stay there between passes only while the disk has room for so many more such dates.
+_DATES_OF_ROOM = 8
 # The identities and a search tree take the room of so many more columns.
 _SEARCH_COLUMNS = 6
 
@@ -80,12 +82,18 @@ class Date:
     period: float = 0.0
     _choice: "tuple[Date, Callable[[Observations], Column]] | None" = None
     _held: Observations | None = field(default=None, init=False)
+    _on_disk: Observations | None = field(default=None, init=False)
     _spilled: Path | None = field(default=None, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
         if self.travels or self.error:
-            return vars(self) | {"_held": None, "_spilled": None}
-        return vars(self) | {"_held": replace(self.read()), "scenes": [], "_choice": None}
+            return vars(self) | dict.fromkeys(["_held", "_on_disk", "_spilled"])
+        return vars(self) | {
+            "_held": replace(self.read()),
+            "scenes": [],
+            "_choice": None,
+            "_on_disk": None,
+        }
 
     @property
     def size(self) -> int:
@@ -113,8 +121,11 @@ class Date:
             raise InputError(self.error)
         if self._held is not None:
             return self._held
+        if self._on_disk is not None:
+            return replace(self._on_disk)  # a copy, so that no search tree stays with it
         if self._spilled:
             return pickle.loads(self._spilled.read_bytes())
+        is_on_disk = False
         if self._choice:
             everything = self._choice[0].read()
             obs = everything.take(self._choice[1](everything)) if everything.count else everything
@@ -126,7 +137,13 @@ class Date:
             if obs.is_lazy and (client or obs.count <= _MAX_PERSISTED):
                 columns, row = persist(obs.columns, obs.row)
                 obs = replace(obs, columns=columns, row=row)
-        if self.budget.grant(8 * obs.count * (len(obs.columns) + _SEARCH_COLUMNS)):
+            else:
+                is_on_disk = obs.is_lazy and is_large
+        size = 8 * obs.count * (len(obs.columns) + _SEARCH_COLUMNS)
+        if is_on_disk:
+            if shutil.disk_usage(self.budget.folder).free > _DATES_OF_ROOM * size:
+                self._on_disk = replace(obs)
+        elif self.budget.grant(size):
             self._held = obs
         elif self.is_whole and not obs.is_lazy and any(map(is_url, self.files)):
             path = self.budget.folder / uuid.uuid4().hex  # to spare another download
