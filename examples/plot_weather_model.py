@@ -14,7 +14,7 @@ import msss
 
 cube = msss.synthetic.cube(days=8, cloud=0.2)
 day = xr.DataArray(np.arange(8), dims="time")
-front = -6 * np.exp(-((day - 4) ** 2) / 2 - ((cube.lon + 94.5) ** 2 + (cube.lat - 37) ** 2) / 8)
+front = -10 * np.exp(-((day - 4) ** 2) / 2 - ((cube.lon + 94.5) ** 2 + (cube.lat - 37) ** 2) / 8)
 truth = cube.truth + front
 observed = (cube.temperature + front).where((cube.lon < -98) | (abs(day - 4) > 1)).rename("lst")
 weather = (truth - 4).coarsen(lat=10, lon=10, boundary="pad").mean().rename("t2m")
@@ -29,7 +29,7 @@ maps = {
 }
 figure, panels = plt.subplots(2, 2, figsize=(9, 6), sharex=True, sharey=True, layout="constrained")
 for axes, (title, field) in zip(panels.flat, maps.items(), strict=True):
-    image = field.plot(ax=axes, vmin=293, vmax=310, add_colorbar=False, add_labels=False)
+    image = field.plot(ax=axes, vmin=290, vmax=310, add_colorbar=False, add_labels=False)
     axes.set_title(title)
 figure.colorbar(image, ax=panels, label="Synthetic land temperature (K)", shrink=0.7)
 plt.show()
