@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from msss.io.options import Ancillary, ReadOptions
 from msss.io.remote.recent import reusing_files
 from msss.io.tables.files import is_table_output
 from msss.mapping import model_file
-from msss.mapping.bands.fitted import FittedBands
+from msss.mapping.bands.fitted import FittedBands, fits_in_turn
 from msss.mapping.bands.informing import OtherBands
 from msss.mapping.bands.jobs import seeded_once
 from msss.mapping.bands.results import by_band
@@ -152,33 +153,35 @@ def fill_with(
     opener = partial(open_to_fill, settings=settings, options=options)
     opened, seeded = open_bands(data, read_options, opener), seeded_once(settings)
 
+    def fit(inputs: Inputs, domain: Domain | None = None) -> FittedField:
+        times = times_to_map(inputs, read_options, settings, options)
+        only = None if save or options.draws else dates_to_fit(inputs, times)
+        return fit_inputs(seeded, inputs, domain, only=only)
+
     def fill_one(
         inputs: Inputs,
         options: OutputOptions,
-        inform: Callable[[FittedField], FittedField],
+        fit: Callable[[Domain], FittedField],
         keep: Callable[[FittedField], None] | None,
     ) -> Outcome:
         times = times_to_map(inputs, read_options, settings, options)
-        only = None if save or options.draws else dates_to_fit(inputs, times)
-        fit = partial(fit_inputs, seeded, inputs, only=only)
-        return fill_inputs(
-            inputs, options, lambda at: inform(fit(at)), save, keep, times, len(inputs.dates) > 1
-        )
+        return fill_inputs(inputs, options, fit, save, keep, times, len(inputs.dates) > 1)
 
     def fill_band(name: str, options: OutputOptions) -> Outcome:
         kept = whole if save else FittedBands(bands)
         is_last = save is not None and name == bands.names[-1]
         keep = (lambda _: model_file.save(settings, whole, save or "")) if is_last else None
-        return fill_one(inputs[name], options, partial(kept.add, name, others=others), keep)
+        return fill_one(inputs[name], options, lambda _: kept.add(name, next(fits), others), keep)
 
     if isinstance(opened, Inputs):
         keep = partial(model_file.save, settings, path=save) if save else None
-        outcome = fill_one(opened, options, lambda field: field, keep)
+        outcome = fill_one(opened, options, partial(fit, opened), keep)
     else:
         bands, inputs = opened
         whole, others = FittedBands(bands), OtherBands(inputs)
-        options = replace(options, draw_seed=seeded.random_state)
-        outcome = fill_bands(bands, inputs, options, fill_band, save)
+        with closing(fits_in_turn(inputs, fit)) as fits:
+            seeds = replace(options, draw_seed=seeded.random_state)
+            outcome = fill_bands(bands, inputs, seeds, fill_band, save)
     return replace(outcome, text=outcome.text + f"\nWrote {save}" * bool(save))
 
 

@@ -1,13 +1,18 @@
 """What a `Mapper` of several bands holds, and how the bands are fitted and updated."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from msss.io.inputs import Inputs
 from msss.mapping.bands.informing import OtherBands, informed
 from msss.mapping.bands.split import BandNames, naming
 from msss.predict.field import FittedField
+from msss.runtime import parallel
+
+# In pixels, over all dates.
+_SMALL = 4_000_000
 
 
 @dataclass(eq=False)
@@ -23,13 +28,14 @@ class FittedBands:
         cls,
         bands: BandNames,
         inputs: Mapping[str, Inputs],
-        fit: Callable[[str, Inputs], FittedField],
+        fit: Callable[[Inputs], FittedField],
     ) -> "FittedBands":
-        """Return the bands, each as `fit` gives it from its name and its inputs."""
+        """Return the bands, each as `fit` gives it from its inputs."""
         whole, others = cls(bands), OtherBands(inputs)
-        for name in inputs:
-            with naming(name):
-                whole.add(name, fit(name, inputs[name]), others)
+        with closing(fits_in_turn(inputs, fit)) as fits:
+            for name in inputs:
+                with naming(name):
+                    whole.add(name, next(fits), others)
         return whole
 
     def add(self, name: str, fitted: FittedField, others: OtherBands) -> FittedField:
@@ -50,6 +56,15 @@ class FittedBands:
 
 
 Fitted = FittedField | FittedBands
+
+
+def fits_in_turn(
+    inputs: Mapping[str, Inputs], fit: Callable[[Inputs], FittedField]
+) -> Generator[FittedField, None, None]:
+    """Yield each band's fit. Small ones cannot keep all cores busy, and so run side by side."""
+    is_small = all(sum(date.size for date in one.dates) <= _SMALL for one in inputs.values())
+    workers = parallel.n_workers() if is_small and not parallel.active_client() else 1
+    return parallel.stream((partial(fit, one) for one in inputs.values()), workers, workers)
 
 
 def first_of(fitted: Fitted) -> FittedField:

@@ -119,7 +119,7 @@ def fit_data(data: Data, read_options: ReadOptions, settings: Settings) -> Calla
     if isinstance(opened, Inputs):
         return partial(fit_inputs, settings, opened)
     seeded = seeded_once(settings)
-    return partial(FittedBands.of, *opened, lambda _, inputs: fit_inputs(seeded, inputs))
+    return partial(FittedBands.of, *opened, partial(fit_inputs, seeded))
 
 
 def seeded_once(settings: Settings) -> Settings:
