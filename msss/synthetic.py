@@ -64,7 +64,7 @@ def east_and_west(*, random_state: int = 0) -> tuple[xr.Dataset, xr.Dataset]:
     views = ("East", -75.0, 0, day.lon > -100), ("West", -137.0, 2, day.lon < -96)
     pair = []
     for platform, longitude, offset, in_view in views:
-        angle = view_zenith(*np.meshgrid(day.lon, day.lat), longitude)
+        angle = view_zenith(day.lon.values, day.lat.values[:, None], longitude)
         values = day.truth.values + offset - 0.05 * (angle - 45) + rng.normal(0, 0.3, angle.shape)
         seen = day.temperature.copy(data=values).where(day.temperature.notnull() & in_view)
         attrs = {"title": "Synthetic ABI-L2-", "nominal_satellite_subpoint_lon": longitude}

@@ -48,7 +48,7 @@ def test_the_blend_is_as_good_as_one_solve_also_where_patches_meet(data, mapper)
         errors = [(one["mean"] - data.truth).values[where] for one in (blend, whole)]
         assert rms(errors[0]) < slack * rms(errors[1])
         assert 0.9 < np.mean(np.abs(errors[0]) < 2 * blend.sd_field.values[where]) < 0.99
-    assert layout.size == 3
+    assert layout.size == 5
     assert mapper.field_.counts.count == cube.count()
     assert mapper.outliers_.value.max() == cube.max()
 

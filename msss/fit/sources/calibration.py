@@ -99,7 +99,7 @@ class SourceModel(Estimates):
         """Return the calibration of `to_record`."""
         scales = (
             Scale(**stored | {"censored": tuple(stored["censored"])})
-            for stored in (record.get("offset_scale", record["scale"]), record["scale"])
+            for stored in (record.get("offset_scale") or record["scale"], record["scale"])
         )
         return cls(
             [Source(**source) for source in record["sources"]],
