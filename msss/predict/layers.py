@@ -76,7 +76,9 @@ class LayerMaker:
         return self._levelled(self.date.read()) if self.date and not self.date.error else None
 
     def _levelled(self, obs: Observations) -> Observations:
-        return self.fit.sources.levelled(obs) if self.fit and self.fit.sources else obs
+        """Move another sensor's pixels to the map's level. A table's rows stay as they are."""
+        sources = self.fit.sources if self.fit else None
+        return sources.as_shown(obs) if sources and len(self.cells.locator.grid.dims) == 2 else obs
 
     def _seen_on(self, tile: Tile) -> ValidPixels | None:
         if not (self.date and self._observed and "filled" in self.names):

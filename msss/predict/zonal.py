@@ -106,7 +106,9 @@ def zonal(fitted: FittedField, zones: Zones, target: Target, options: OutputOpti
     title = metadata.heading(metadata.at_times(fitted.description, target.timeline.labels))
     times = f" at {len(by_time):,} times" * (len(by_time) > 1)
     count, level = table.zone.nunique(), metadata.percent(options.interval)
-    lines = [f"Averaged {title} over {count:,} zones{times}, with {level} intervals."]
+    lines = [
+        f"Averaged {title} over {count:,} zone{'s' * (count != 1)}{times}, with {level} intervals."
+    ]
     lines += [note for note in fitted.fit.settings.design.notes if note.startswith("Maps show")]
     if out is None:
         lines.append(

@@ -90,6 +90,8 @@ def plot(
             dates = {opened.timeline.labels[0]: inputs.dates[0]}
         field = inputs.description | {key: value for key, value in field.items() if value}
     field |= {"variable": field["variable"] or "Value"}
+    if (shown := field.get("band")) and shown not in (name := field["long_name"] or ""):
+        field |= {"long_name": f"{name or field['variable']}, {shown}"}
 
     steps = _chosen(opened.timeline, time)
     if at is None and opened.is_points and len(opened.distinct_places) <= FEW_PLACES:

@@ -124,6 +124,7 @@ class Result:
         column = self.steps[0].catalog.find("interval") if self.is_points else None
         level = column.values()[0] if column else metadata.USUAL_LEVEL
         return {
+            "band": attrs.get("band"),
             "interval": attrs.get("interval", level if 0 < level < 1 else metadata.USUAL_LEVEL),
             "variable": attrs.get("variable"),
             "long_name": attrs.get("long_name") or name or attrs.get("variable") or "",
@@ -192,7 +193,11 @@ def _of_band(attrs: Mapping[str, Any], band: str) -> dict[str, Any]:
     """Return a result's attributes, with those that begin with a band's name under their own."""
     start = f"{band}_"
     its = {key.removeprefix(start): attrs[key] for key in attrs if band and key.startswith(start)}
-    return {key: attrs[key] for key in attrs if key != "bands"} | its
+    return (
+        {key: attrs[key] for key in attrs if key != "bands"} | its | {"band": band}
+        if band
+        else {**attrs}
+    )
 
 
 def _one_band(result: xr.Dataset, band: object) -> xr.Dataset:

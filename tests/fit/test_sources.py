@@ -201,7 +201,8 @@ def test_a_column_tells_sources_apart(world):
     with pytest.raises(InputError, match="give it as source"):
         fit(renamed)
     result = fill(table)
-    np.testing.assert_allclose((table.lst - result.filled)[table.sensor == "b"], 3, atol=0.15)
+    np.testing.assert_array_equal(result.filled, table.lst)
+    assert (table.lst - result["mean"])[table.sensor == "b"].mean() == pytest.approx(3, abs=0.1)
     with pytest.raises(InputError, match="limit is 24"):
         Mapper(source="camera").fit(renamed.assign(camera=table.index.astype(str) + "a"), "lst")
 
@@ -212,7 +213,9 @@ def test_grades_are_sources(world):
     flags = {"flag_values": [0, 1], "flag_meanings": "high_quality medium_quality"}
     data["qc"] = ("lat", "lon"), is_usable.astype("i1"), flags
     assert fit(data).sources_.offset["a usable"] == pytest.approx(-2, abs=0.15)
-    assert abs(np.mean((fill(data).filled.values - world.truth)[0][is_usable])) < 0.15
+    result = fill(data)
+    assert abs(np.mean((result["mean"].values - world.truth)[0][is_usable])) < 0.15
+    np.testing.assert_array_equal(result.filled, data.lst)
     assert len(Mapper().fit(data, quality="best").sources_) == 1
 
 
@@ -353,6 +356,14 @@ def test_a_saved_model_keeps_its_sources_and_takes_their_new_scenes(days, tmp_pa
     assert loaded.sources_.n["b"] == 8 * 36**2
     assert loaded.sources_.offset["b"] == mapper.sources_.offset["b"]
     assert days.error(loaded.predict(like=days.first), np.arange(8)[:, None, None] > 5) < 0.3
+
+
+def test_cold_cloud_edges_do_not_set_the_offset_of_a_whole_grade(data_dir):
+    """From hour to hour a pixel that turns "medium" is 1.3 K colder, but a wide view is not."""
+    mapper = Mapper(covariates=[f"{data_dir}/conus/gfs.nc:t2m"], mask="land", random_state=0)
+    assert (
+        abs(mapper.fit(data_dir / "conus/land_temperature.nc", "LST").sources_.offset.iloc[1]) < 0.5
+    )
 
 
 def test_a_16_day_composite_makes_no_outlier_of_a_glaciers_summer_snow(data_dir):

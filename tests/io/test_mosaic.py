@@ -127,7 +127,7 @@ def test_the_command_and_a_run_join_tiles_and_name_other_grids(cube, tmp_path, m
     scene.assign_coords(lon=scene.lon + 7.05).to_netcdf("other.nc")
     _, said, _ = command("fill", "h?.nc", "other.nc", "--save", "fit.nc", "-o", "out.nc")
     assert "Joined 4 tiles on a grid of 32 by 32" in said
-    assert "1 other grids" in said
+    assert "1 reaches beyond" in said
     with pytest.raises(InputError, match="not tiles of one lattice"):
         msss.load("fit.nc").predict(like="[ho]?*.nc")
     run(tmp_path, inputs="h?.nc", grid="native", holdout="none")

@@ -71,7 +71,8 @@ def test_a_dimension_of_bands_is_kept_in_memory_and_in_files(together, tmp_path)
         msss.fill(stacked, out=tmp_path / name, random_state=0)
         written = xr.load_dataset(tmp_path / name)
         np.testing.assert_allclose(written["mean"].sel(band="nir"), together.nir_mean, rtol=1e-6)
-    assert msss.plot(tmp_path / "out.nc", band="nir").axes and msss.plot(result).axes
+    assert "nir" in msss.plot(tmp_path / "out.nc", band="nir").get_suptitle()
+    assert "red" in msss.plot(result).get_suptitle()
 
 
 def test_a_file_for_each_band_and_a_table_give_the_same(together, tmp_path):

@@ -40,8 +40,9 @@ class Barrier:
             return "Used barriers, as asked" * self.is_given
         why = "too few values face each other across what is left out"
         if not math.isnan(self.error_ratio):
+            percent = round(100 * (self.error_ratio - 1))
             change = (
-                f"{abs(self.error_ratio - 1):.0%} {'lower' if self.error_ratio < 1 else 'higher'}"
+                f"{abs(percent)}% {'lower' if percent < 0 else 'higher'}" if percent else "alike"
             )
             why = f"beside what is left out, held-out errors are {change} with them"
         used = {"all": "barriers", "unseen": "barriers only around areas without any data"}

@@ -32,6 +32,16 @@ class EpochSources:
         parts = Chunks.of(source, *(obs.columns[name] for name in ("lon", "lat", "value")))
         return replace(obs, columns=obs.columns | {"value": parts.array(self._levelled, float)})
 
+    def as_shown(self, obs: Observations) -> Observations:
+        """Return `levelled` observations, but with the reference sensor's grades as they are."""
+        reference = self.known.sources[self.known.reference]
+        are_kept = np.array([reference.has_sensor_of(one) for one in self.known.sources])
+        if are_kept.all() or not obs.count:
+            return obs
+        is_kept = Chunks.of(self._sources_of(obs)).array(are_kept.take, bool)
+        values = Chunks.of(is_kept, obs.columns["value"], self.levelled(obs).columns["value"])
+        return replace(obs, columns=obs.columns | {"value": values.array(np.where, float)})
+
     def to_fit(self, obs: Observations) -> Observations:
         """Return the `levelled` observations that are worth fitting, with errors for weights."""
         if not obs.count:

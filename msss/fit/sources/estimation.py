@@ -45,6 +45,10 @@ class _Meeting:
         """Whether the differences are the sources' own, and not the field's."""
         return self.is_simultaneous and self.pairs.are_collocated
 
+    def contradicts(self, other: "_Meeting") -> bool:
+        """Return whether two estimates of one offset lie over three sd apart."""
+        return (self.mean - other.mean) ** 2 > 9 * (self.variance + other.variance)
+
 
 class Estimation:
     """The estimates of some `sources`, given a sample of their rows.
@@ -156,7 +160,10 @@ class Estimation:
             ours, theirs, links = matchups.across_epochs(*pair, MOST_GROUPS)
             if links.size:
                 in_time = self._in_time(pair), self._seconds[links]
-                best = _better(best, self._compare(number, anchor, ours, theirs, in_time))
+                later = self._compare(number, anchor, ours, theirs, in_time)
+                # Places that change their grade from one epoch to the next may be unlike the rest.
+                if not (best and later and best.contradicts(later)):
+                    best = _better(best, later)
         return best
 
     def _compare(
