@@ -17,6 +17,7 @@ from msss.mapping.bands.informing import OtherBands
 from msss.mapping.bands.results import JointFile
 from msss.mapping.bands.split import BandNames, naming
 from msss.mapping.options import Settings
+from msss.mapping.times import all_times
 from msss.predict import metadata
 from msss.predict.field import FittedField
 from msss.report.report import write_report
@@ -63,6 +64,8 @@ def write_bands(
     files, folders, by_band = folder.model_files(config), band_folders(bands), {}
     fits, others = {name: FittedBands(bands) for name in config.models}, OtherBands(inputs)
     descriptions = {band: one.description for band, one in inputs.items()}
+    wanted = wanted or all_times(one.timeline for one in inputs.values())
+    first_study: Study | None = None
     with ExitStack() as stack:
         paths = {name: staging / files[name]["grid"] for name in files}
         grids = {
@@ -73,14 +76,17 @@ def write_bands(
             with naming(band):
                 study = _BandStudy(config, one, caches[band], wanted)
                 study.band, study.others, study.fits, study.grids = band, others, fits, grids
+                first_study = first_study or study
+                study.plane, shared = first_study.plane, study.target.beside(first_study.target)
+                study.target = shared.at(study.inputs.timeline, study.inputs, wanted)
                 (staging / folders[band]).mkdir()
                 by_band[band] = study.write(staging / folders[band])
     for name, fitted in fits.items():
         model_file.save(model_settings(config, name), fitted, staging / files[name]["model"])
     first = next(iter(by_band.values()))
     field = descriptions[bands.names[0]] | {"long_name": ", ".join(bands.names)}
-    shared = ("msss_version", "synthetic", "seed", "interval", "config")
-    summary = {key: first[key] for key in shared} | {"units": None, "models": files}
+    keys = ("msss_version", "synthetic", "seed", "interval", "config")
+    summary = {key: first[key] for key in keys} | {"units": None, "models": files}
     summary |= {"title": metadata.heading(field, config.title), "folders": folders}
     summary["bands"] = by_band
     summary["failures"] = [

@@ -36,23 +36,22 @@ def update_file(
         lines = [_in_words(first_of(old), first_of(fitted), first)]
         fields = fitted.fields if isinstance(fitted, FittedBands) else {"": fitted}
 
-        def save(_: object = None) -> None:
+        def save() -> None:
             if fitted is not old:
                 model_file.save(settings, fitted, path)
                 lines.append(f"Wrote {path}")
 
-        def fill(name: str, options: OutputOptions) -> Outcome:
-            part, keep = _part(fields[name], inputs[name]), save if name == [*fields][-1] else None
-            return fill_inputs(inputs[name], options, lambda _: part, path, keep)
+        def part(name: str) -> FittedField:
+            return _part(fields[name], inputs[name])
 
         if options.out is None:
             save()
             return Outcome(None, "\n".join(lines), {}, first)
         if isinstance(fitted, FittedBands):
             options = replace(options, draw_seed=first_of(fitted).seed)
-            outcome = fill_bands(fitted.bands, inputs, options, fill, path)
+            outcome = fill_bands(fitted.bands, inputs, options, part, path, save)
         else:
-            outcome = fill("", options)
+            outcome = fill_inputs(first, options, lambda _: part(""), path, lambda _: save())
         return replace(outcome, text="\n".join([lines[0], outcome.text, *lines[1:]]))
 
 

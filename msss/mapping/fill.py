@@ -24,7 +24,7 @@ from msss.mapping.bands.results import by_band
 from msss.mapping.bands.split import BandNames, open_bands
 from msss.mapping.mapper import warn_of
 from msss.mapping.options import Limits, Settings, ViewAngle, fit_inputs, open_data
-from msss.mapping.times import at_times, dates_to_fit, times_to_map, to_read
+from msss.mapping.times import all_times, at_times, dates_to_fit, times_to_map, to_read
 from msss.model.estimator import MSSS
 from msss.predict import metadata, summary
 from msss.predict.domain import Domain
@@ -153,35 +153,31 @@ def fill_with(
     opener = partial(open_to_fill, settings=settings, options=options)
     opened, seeded = open_bands(data, read_options, opener), seeded_once(settings)
 
+    bands, by_name = (None, {"": opened}) if isinstance(opened, Inputs) else opened
+    first = next(iter(by_name.values()))
+    times = times_to_map(first, read_options, settings, options)
+
     def fit(inputs: Inputs, domain: Domain | None = None) -> FittedField:
-        times = times_to_map(inputs, read_options, settings, options)
         only = None if save or options.draws else dates_to_fit(inputs, times)
         return fit_inputs(seeded, inputs, domain, only=only)
 
-    def fill_one(
-        inputs: Inputs,
-        options: OutputOptions,
-        fit: Callable[[Domain], FittedField],
-        keep: Callable[[FittedField], None] | None,
-    ) -> Outcome:
-        times = times_to_map(inputs, read_options, settings, options)
-        return fill_inputs(inputs, options, fit, save, keep, times, len(inputs.dates) > 1)
-
-    def fill_band(name: str, options: OutputOptions) -> Outcome:
-        kept = whole if save else FittedBands(bands)
-        is_last = save is not None and name == bands.names[-1]
-        keep = (lambda _: model_file.save(settings, whole, save or "")) if is_last else None
-        return fill_one(inputs[name], options, lambda _: kept.add(name, next(fits), others), keep)
-
-    if isinstance(opened, Inputs):
+    if bands is None:
         keep = partial(model_file.save, settings, path=save) if save else None
-        outcome = fill_one(opened, options, partial(fit, opened), keep)
+        is_series = len(first.dates) > 1
+        outcome = fill_inputs(first, options, partial(fit, first), save, keep, times, is_series)
     else:
-        bands, inputs = opened
-        whole, others = FittedBands(bands), OtherBands(inputs)
-        with closing(fits_in_turn(inputs, fit)) as fits:
-            seeds = replace(options, draw_seed=seeded.random_state)
-            outcome = fill_bands(bands, inputs, seeds, fill_band, save)
+        whole, others = FittedBands(bands), OtherBands(by_name)
+        with closing(fits_in_turn(by_name, fit)) as fits:
+            outcome = fill_bands(
+                bands,
+                by_name,
+                replace(options, draw_seed=seeded.random_state),
+                lambda name: (whole if save else FittedBands(bands)).add(name, next(fits), others),
+                save,
+                partial(model_file.save, settings, whole, save) if save else None,
+                times,
+                any(len(one.dates) > 1 for one in by_name.values()),
+            )
     return replace(outcome, text=outcome.text + f"\nWrote {save}" * bool(save))
 
 
@@ -189,14 +185,24 @@ def fill_bands(
     bands: BandNames,
     inputs: Mapping[str, Inputs],
     options: OutputOptions,
-    fill_band: Callable[[str, OutputOptions], Outcome],
+    fit: Callable[[str], FittedField],
     save: FilePath | None,
+    keep: Callable[[], None] | None,
+    times: Sequence[str] | None = None,
+    is_whole_series: bool = False,
 ) -> Outcome:
-    """Fill each band, by name, into one result that overwrites no band's file."""
+    """Like `fill_inputs` for each band by name, at the first one's places and any band's times."""
     _check_paths(options.out, save, [file for one in inputs.values() for file in one.files])
-    return by_band(
-        bands, {name: one.description for name, one in inputs.items()}, options, fill_band
-    )
+    first, last = inputs[bands.names[0]], bands.names[-1]
+    times = times or all_times(one.timeline for one in inputs.values())
+
+    def fill_band(name: str, options: OutputOptions) -> Outcome:
+        kept = (lambda _: keep()) if keep and name == last else None
+        given = save, kept, times, is_whole_series, first
+        return fill_inputs(inputs[name], options, lambda _: fit(name), *given)
+
+    descriptions = {name: one.description for name, one in inputs.items()}
+    return by_band(bands, descriptions, options, fill_band)
 
 
 def fill_inputs(
@@ -207,11 +213,15 @@ def fill_inputs(
     keep: Callable[[FittedField], None] | None,
     times: Sequence[str] | None = None,
     is_whole_series: bool = False,
+    first_band: Inputs | None = None,
 ) -> Outcome:
     """Fill some inputs at their own or other `times` by a `fit`, which `keep` writes to `save`."""
     out = options.out
     as_rows = options.spacing_km is None if out is None else is_table_output(out)
-    targets, notes = at_times(fill_targets(inputs, options, as_rows), inputs, times, options)
+    targets = fill_targets(inputs, options, as_rows)
+    if first_band and first_band is not inputs:
+        targets[0] = targets[0].beside(fill_targets(first_band, options, as_rows)[0])
+    targets, notes = at_times(targets, inputs, times, options)
     grid_files = [origin] if isinstance(origin := targets[0].origin, str) else []
     _check_paths(out, save, [*inputs.files, *grid_files])
     domain, timeline = Domain.of(inputs), inputs.timeline

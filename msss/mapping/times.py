@@ -1,10 +1,12 @@
 """Which dates a job reads, which it fits, and at which times it maps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
+from msss.data.times import Times
 from msss.errors import InputError, listing
 from msss.io.inputs import Inputs
 from msss.io.options import ReadOptions
@@ -52,6 +54,14 @@ def times_to_map(
             f"borrow from. Give one of {listing(timeline.labels)}."
         )
     return times
+
+
+def all_times(timelines: Iterable[Times]) -> list[str] | None:
+    """Return the times that any of some bands has, unless all have the same."""
+    first, *others = timelines
+    if all([*other.labels] == [*first.labels] for other in others):
+        return None
+    return [*reduce(Times.union, others, first).labels]
 
 
 def at_times(

@@ -371,7 +371,8 @@ class MSSS(Regressor, BaseEstimator):
 
     def slope_covariance(self) -> np.ndarray:
         """Return the covariance of a default model's `covariate_effects_`."""
-        assert isinstance(self._fit.field, SplineField)
+        if not isinstance(self._fit.field, SplineField):  # the covariates left nothing to fit
+            return np.diag(self.covariate_effects_["sd"] ** 2)
         covariance = self._fit.field.covariance
         factors = self.covariate_effects_["sd"] / np.sqrt(covariance.diagonal())
         return covariance * np.outer(factors, factors)

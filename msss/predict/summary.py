@@ -128,8 +128,8 @@ def _grids_in_words(fitted: FittedField, target: Target) -> list[str]:
     )
     if beyond := sum(locator.find(*map(np.ravel, cell.lonlat()))[0] < 0 for cell in middles):
         lines.append(
-            f"Of the other inputs' grids, {beyond:,} reach{'es' if beyond == 1 else ''} beyond the first "
-            "input's, which the result has. For a wider grid, give --like."
+            f"Of the other inputs' grids, {beyond:,} {'reaches' if beyond == 1 else 'reach'} "
+            "beyond the first input's, which the result has. For a wider grid, give --like."
         )
     return lines
 

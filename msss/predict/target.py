@@ -263,6 +263,12 @@ class Target:
         """Return a new grid on which every time is mapped as far as any time's data reach."""
         return replace(self, areas={"": self.areas[""]}) if self.areas else self
 
+    def beside(self, first: "Target") -> "Target":
+        """Return this target, or the grid of the `first` band if that is another."""
+        if first.is_points or signature(first.locator.grid) == signature(self.locator.grid):
+            return self
+        return replace(first, is_input=False)
+
     def cropped(self, wanted: bool) -> "Target":
         """Return the target, cut to its region if that is `wanted`."""
         if wanted and (self.locator.region is None or self.is_points):

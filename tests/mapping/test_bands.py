@@ -131,6 +131,40 @@ def test_the_commands_fill_save_update_predict_and_plot(command, together):
     assert command("inspect", "in.nc", *both)[1].count("reflectance") >= 2
 
 
+@pytest.mark.parametrize("in_file", [False, True])
+def test_bands_of_other_grids_and_dates_get_the_first_grid_and_all_dates(in_file, tmp_path):
+    coarse, out = TRUTH.nir.coarsen(lat=2, lon=2).mean(), tmp_path / "out.nc" if in_file else None
+    result = msss.fill([SEEN.red[1:], coarse[:-1]], NAMES, out=out, random_state=0)
+    result = xr.load_dataset(out) if in_file else result
+    assert result.red_filled.shape == result.nir_filled.shape == TRUTH.red.shape
+    assert result.red_filled.notnull().all() and result.nir_filled.notnull().all()
+    assert rms((result.nir_mean - TRUTH.nir).values[:-1]) < 0.4 * TRUTH.nir.std()
+
+
+def test_bands_that_cover_different_ground_share_a_new_grid(tmp_path, monkeypatch):
+    monkeypatch.setattr("msss.cli.figures.write_figures", lambda *_: None)
+    data = TRUTH.isel(time=0, drop=True)
+    data = data.assign(nir=data.nir.where(data.lon > 10.2))
+    data.to_netcdf(tmp_path / "in.nc")
+    keys = {"grid": {"spacing_km": 1}, "models": {"default": {}}, "holdout": "none"}
+    run(tmp_path, inputs="in.nc", variable=NAMES, **keys)
+    table = data.to_dataframe().reset_index()
+    for result in (
+        xr.load_dataset(tmp_path / "out/default.nc"),
+        msss.load(tmp_path / "out/default.model.nc").predict(spacing_km=1),
+        msss.fill(table, NAMES, spacing_km=1, random_state=0),
+    ):
+        east = result.isel(x=slice(-12, -3), y=slice(5, -5))
+        assert rms((east.nir_mean - 40 + 2 * (east.red_mean - 10)).values) < 1
+    msss.fill(table, NAMES, out=tmp_path / "rows.csv")
+    assert pd.read_csv(tmp_path / "rows.csv").nir_filled.notnull().all()
+
+
+def test_a_band_that_is_an_exact_function_of_another_is_filled_by_it():
+    result = msss.fill(SEEN.assign(red=(50 - SEEN.nir).where(~STRIPE)), NAMES, random_state=0)
+    assert rms((result.red_mean - 50 + SEEN.nir).values[STRIPE]) < 0.01
+
+
 def test_each_band_is_validated(tmp_path):
     scores = msss.validate(SEEN, NAMES, out=tmp_path / "scores.csv", random_state=0)
     alone = msss.validate(SEEN, "nir", random_state=0)

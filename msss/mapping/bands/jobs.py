@@ -19,6 +19,7 @@ from msss.mapping.bands.informing import OtherBands
 from msss.mapping.bands.results import by_band, stacked
 from msss.mapping.bands.split import BandNames, data_by_band, naming, open_bands
 from msss.mapping.options import Settings, fit_inputs, open_data, seed_of
+from msss.mapping.times import all_times
 from msss.mapping.update import open_new, updated
 from msss.predict.draws import sample
 from msss.predict.field import FittedField
@@ -51,13 +52,17 @@ def predict_at(
     reading: dict[str, Any],
 ) -> Outcome:
     """Predict, as `Mapper.predict` and `msss predict` do."""
-
-    def job(field: FittedField, options: OutputOptions) -> Outcome:
-        return predict(field, field.target(places, options, time, reading), options)
-
+    if (
+        time is None
+        and places is None
+        and options.every is None
+        and isinstance(fitted, FittedBands)
+    ):
+        time = all_times(field.fit.times for field in fitted.alone.values())
+    target = first_of(fitted).target(places, options, time, reading)
     if options.out is not None:
-        first_of(fitted).refuse_overwrite(options.out, places, options.like)
-    return _answer(fitted, options, job)
+        first_of(fitted).refuse_overwrite(options.out, target.origin)
+    return _answer(fitted, options, lambda field, its: predict(field, target, its))
 
 
 def average_over(

@@ -24,6 +24,8 @@ from msss.runtime.seeds import as_seed
 
 Descriptions = Mapping[str, Mapping[str, Any]]
 
+_UNLIKE = "The bands lie at different places. Put them in one table, or give a grid as like."
+
 
 def by_band(
     bands: BandNames,
@@ -38,12 +40,13 @@ def by_band(
     """
     out, outcomes = options.out, {}
     as_table = out is not None and (in_rows or is_table_output(out))
+    options = replace(options, out=None if as_table else out)
     with ExitStack() as stack:
         file = JointFile(stack, bands, descriptions, options)
         for number, name in enumerate(bands.names):
             # One band's draws must not repeat another's.
             seed = None if options.draw_seed is None else as_seed(options.draw_seed) ^ number
-            its = replace(options, out=None if as_table else out, draw_seed=seed)
+            its = replace(options, draw_seed=seed)
             with naming(name), file.taking(name):
                 outcomes[name] = job(name, its)
             if as_table and not isinstance(outcomes[name].result, pd.DataFrame):
@@ -69,12 +72,12 @@ def joined(bands: BandNames, results: Mapping[str, Any], options: OutputOptions)
     if first is None:
         return None
     attrs = _joint_attrs({name: one.attrs for name, one in results.items()})
+    if len({_size(one) for one in results.values()}) > 1:
+        raise InputError(_UNLIKE)
     if isinstance(first, pd.DataFrame):
         layers = {"filled", "distance_to_data", "time_to_data", "outlier", *metadata.MEANINGS}
         layers |= {*options.thresholds, *(f"draw_{n}" for n in range(options.draws or 0))}
         added = [name for name in first.columns if name in layers]
-        if any(len(one) != len(first) for one in results.values()):
-            raise InputError("The bands' tables differ in their rows. Put them in one table.")
         parts = [
             one[added].set_axis(first.index).add_prefix(f"{name}_") for name, one in results.items()
         ]
@@ -102,6 +105,10 @@ def joined(bands: BandNames, results: Mapping[str, Any], options: OutputOptions)
         result = xr.Dataset({name: array for name, (array, _) in arrays.items()})
     result.attrs = attrs
     return result
+
+
+def _size(result: pd.DataFrame | xr.Dataset) -> int:
+    return len(result) if isinstance(result, pd.DataFrame) else result["mean"].size
 
 
 def _like(array: xr.DataArray, template: xr.DataArray) -> object:
@@ -145,6 +152,7 @@ class JointFile:
         self._stack, self._descriptions, self._options = stack, descriptions, options
         self._bands, self._writer = bands, list[GridWriter]()
         self._attrs: dict[str, dict[str, Any]] = {}
+        self._layouts = set[tuple]()
         is_tiff = os.fspath(options.out or "").casefold().endswith((".tif", ".tiff"))
         self._dimension = None if is_tiff else bands.dimension
 
@@ -155,6 +163,9 @@ class JointFile:
         @contextmanager
         def opened(path: object, grid: Grid, variables: Descriptions, **form: Any) -> Iterator:
             self._attrs[name] = dict(form.pop("attrs"))
+            self._layouts.add((grid.shape, *(form.get("times") or ())))
+            if len(self._layouts) > 1:
+                raise InputError(_UNLIKE)
             if not self._writer:
                 self._open(grid, variables, self._attrs[name], form)
             number = self._bands.names.index(name) if self._dimension else None
