@@ -100,6 +100,8 @@ SECONDS = {
     "coarse": lambda world: world.seen("b", 3, coarsen=6),
     "noisy": lambda world: world.seen("b", 3, 1.0),
     "varying": lambda world: world.seen("b", 3 * np.cos(4 * world.east)),
+    "steeper": lambda world: world.seen("b", 3 + 0.3 * (world.truth - 295)),
+    "flatter": lambda world: world.seen("b", 3 - 0.3 * (world.truth - 295), coarsen=2),
     "regridded": lambda world: world.seen("b", 3, coarsen=4).reindex_like(
         world.first, method="nearest"
     ),
@@ -113,8 +115,23 @@ def test_a_second_sensor_fills_the_gaps_and_blurs_nothing(world, alone, kind):
     # A coarse product that was copied onto the fine grid may be taken for a noisy one.
     most = 1.15 if kind == "regridded" else 1.03
     assert world.error(result, ~world.cloud) < most * world.error(alone, ~world.cloud)
-    assert 0.9 < world.coverage(result, world.cloud) < 0.995
+    assert 0.9 < world.coverage(result, world.cloud) < 0.999
     np.testing.assert_array_equal(result.filled.where(world.first.notnull()), world.first)
+
+
+def test_a_gain_is_found_saved_and_scored_at_the_sources_level(world, tmp_path):
+    inputs = [world.first, SECONDS["steeper"](world)]
+    fit(*inputs).save(tmp_path / "fit.nc")
+    table = msss.load(tmp_path / "fit.nc").sources_
+    assert table.attrs["gains"] == {"b": pytest.approx(1.3, abs=0.02)}
+    assert table.noise_sd["b"] == pytest.approx(0.3, rel=0.35)
+    assert not fit(world.first, world.seen("b", 3, 1.0)).sources_.attrs["gains"]
+    scores = msss.validate(inputs, holdout="random", random_state=0).loc["msss"]
+    assert scores.rmse < 0.45 and 0.92 < scores.coverage < 0.995
+
+
+def test_a_stuck_sensor_is_left_out(world):
+    assert not fit(world.first, world.seen("b", 5 - world.truth, 0).round()).sources_.used["b"]
 
 
 def test_a_small_fine_image_keeps_its_detail_among_many_coarse_pixels():

@@ -69,7 +69,7 @@ class SourceModel(Estimates):
             counts = np.sum([epoch["counts"] for epoch in self.epochs.values()], axis=0)
             noises = np.sqrt([one.noise + one.shared + one.passing for one in self.estimates])
             rows = [
-                [int(n), one.offset, one.offset_sd, noise, one.footprint_km, one.is_used]
+                [int(n), one.offset, one.offset_sd, noise * one.gain, one.footprint_km, one.is_used]
                 for n, one, noise in zip(counts, self.estimates, noises, strict=True)
             ]
         names = pd.Index([source.name for source in self.sources], name=SOURCE)
@@ -80,6 +80,11 @@ class SourceModel(Estimates):
         table.attrs = {
             "reference": self.sources[self.reference].name,
             "scale": self.scale.transform,
+            "gains": {
+                name: float(one.gain)
+                for name, one in zip(names, self.estimates, strict=False)
+                if one.gain != 1
+            },
         }
         return table
 
@@ -120,4 +125,8 @@ def sources_in_words(table: pd.DataFrame) -> list[str]:
     text = table.rename_axis(None).to_string(
         formatters=formats, float_format="{:.3g}".format, na_rep=""
     )
-    return [f"Sources, at the level of {table.attrs['reference']}{scale}:", *text.splitlines()]
+    lines = [f"Sources, at the level of {table.attrs['reference']}{scale}:", *text.splitlines()]
+    gains = table.attrs["gains"].items()
+    return lines + [
+        f"{name} varies {gain:.3g} times as much, which is undone." for name, gain in gains
+    ]

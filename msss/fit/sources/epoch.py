@@ -79,10 +79,13 @@ class EpochSources:
             of_field, of_noise = np.log1p([of_field, of_noise] / np.square(slope))
             mean = mean - (of_field + of_noise) / 2 * (new.scale.transform == "log")
         noise = new.noise_variance * slope**2 + of_noise
+        stretch: np.ndarray | float = 1.0
         if SOURCE in at:
             source = np.asarray(at[SOURCE])
             offsets, noise = self._offsets(source, lon, lat), noise / self.known.weights[source]
-            shifted = new.scale.inverse(mean) + offsets
+            (gain, centre), level = self.known.gains[:, source], new.scale.inverse(mean)
+            offsets += ((level if is_converted else mean) + offsets - centre) * (gain - 1)
+            shifted, stretch = level + offsets, 1.0 if is_converted else gain**2
             mean = (
                 np.where(offsets, to_latent(new.scale, shifted), mean)
                 if is_converted
@@ -91,7 +94,7 @@ class EpochSources:
         if weights is not None:
             usual = self.known.usual_errors[source]
             noise = noise / (weights * (usual * slope) ** 2)
-        variance = new.field_variance + of_field
+        variance, noise = (new.field_variance + of_field) * stretch, noise * stretch
         return replace(new, latent_mean=mean, field_variance=variance, noise_variance=noise)
 
     def are_predicted(self, at: Columns) -> np.ndarray:
@@ -164,7 +167,11 @@ class EpochSources:
     def _levelled(
         self, source: np.ndarray, lon: np.ndarray, lat: np.ndarray, values: np.ndarray
     ) -> np.ndarray:
-        values = moved(self.known.scale, values, -self._offsets(source, lon, lat))
+        scale, steps = self.known.scale, -self._offsets(source, lon, lat)
+        if (self.known.gains[0] != 1).any():
+            gain, centre = self.known.gains[:, source]
+            steps += (to_latent(scale, values) - centre) * (1 / gain - 1)
+        values = moved(scale, values, steps)
         values[~self.known.are_used[source]] = np.nan
         return values
 

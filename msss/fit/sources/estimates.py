@@ -36,6 +36,9 @@ class Estimate:
         each epoch.
     usual_error : float
         The root mean square of any errors that its rows state.
+    gain, centre : float
+        Its departures from the `centre` are so many times the field's. The other figures are for
+        values whose gain has been taken out.
     is_used : bool
         False if it says nothing of the field.
     """
@@ -51,6 +54,8 @@ class Estimate:
     detail: float = 0.0
     new_detail: float = 0.0
     usual_error: float = 1.0
+    gain: float = 1.0
+    centre: float = 0.0
     is_used: bool = True
 
     @property
@@ -92,6 +97,11 @@ class Estimates:
     def usual_errors(self) -> np.ndarray:
         """The root mean square of each source's stated errors, on the model's scale."""
         return np.array([estimate.usual_error for estimate in self.estimates])
+
+    @property
+    def gains(self) -> np.ndarray:
+        """Each source's gain, and the centre about which it acts, as two rows."""
+        return np.array([(estimate.gain, estimate.centre) for estimate in self.estimates]).T
 
     @cached_property
     def weights(self) -> np.ndarray:

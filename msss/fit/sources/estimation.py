@@ -26,6 +26,8 @@ _SETTLED = 0.8
 # A source that correlates less than this with the reference may be noise. One that correlates more
 # than that, and varies so many times as much or as little, is in another unit.
 _UNRELATED, _RELATED, _OTHER_UNIT = 0.3, 0.9, 1.6
+# A gain must leave less than this share of the variance of the differences from the reference.
+_CLOSER = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,13 @@ class Estimation:
             sample.values[:] = to_latent(self.scale, sample.values)
         self._spread = float(np.var(self._samples[reference].values) or 1)
         found = {number: sample.variogram() for number, sample in self._samples.items()}
+        self._gains = {number: self._gain(number, found[reference]) for number in self._samples}
+        for number, (gain, centre) in self._gains.items():
+            if gain != 1:
+                (sample := self._samples[number]).values[:] = (
+                    centre + (sample.values - centre) / gain
+                )
+                found[number] = sample.variogram()
         by_detail = sorted(
             found, key=lambda k: (self._samples[k].footprint, -len(self._samples[k]))
         )
@@ -136,6 +145,23 @@ class Estimation:
                 levelled = one.inverse(ours - np.median(ours - theirs))
                 misses[way] += np.abs(levelled - pairs.values[1]).sum()
         return bool(misses[0] <= misses[1])
+
+    def _gain(self, number: int, field: Variogram | None) -> tuple[float, float]:
+        """Return a source's gain, if that brings it closer to the reference, and its mean value."""
+        sample, anchor = self._samples[number], self._samples[self._reference]
+        is_graded = self._sources[number].has_sensor_of(self._sources[self._reference])
+        pairs = None if is_graded or not field else matchups.match(sample, anchor, field)
+        if not (field and pairs and pairs.are_collocated and len(pairs.epochs) >= FEWEST):
+            return 1.0, 0.0
+        ours, theirs = (clipped(side - np.median(side)) for side in pairs.values)
+        (_, covariance), (_, variance) = np.cov(ours, theirs)
+        # The reference's own noise would flatten the slope.
+        signal = variance - np.mean(field.nugget / pairs.counts[1] + pairs.mismatch)
+        gain = covariance / signal if signal > variance / 2 else 1.0
+        if not 1 / _OTHER_UNIT < gain < _OTHER_UNIT:
+            return 1.0, 0.0
+        is_closer = np.var(ours / gain - theirs) < _CLOSER * np.var(ours - theirs)
+        return (gain, float(sample.values.mean())) if is_closer else (1.0, 0.0)
 
     @cached_property
     def _nodes(self) -> np.ndarray:
@@ -226,6 +252,8 @@ class Estimation:
             offset_sd=np.sqrt(variance),
             noise=self._variograms[number].nugget,
             footprint_km=sample.footprint,
+            gain=self._gains[number][0],
+            centre=self._gains[number][1],
             usual_error=1.0 if errors is None else float(np.mean(clipped(errors) ** 2) ** 0.5),
         )
         if meeting is None:
@@ -293,8 +321,10 @@ class Estimation:
     def _is_noise(self, number: int, meeting: _Meeting) -> bool:
         """Return whether a source clearly says nothing of the field. Refuse one in another unit."""
         pairs, ours = meeting.pairs, self._variograms[number]
-        if len(pairs.epochs) < FEWEST or not pairs.values.std(1).all():
+        if len(pairs.epochs) < FEWEST or not np.ptp(pairs.values[1]):
             return False
+        if not np.ptp(pairs.values[0]):  # a stuck sensor
+            return not np.ptp(self._samples[number].values)
         (variance, covariance), (_, anchors) = np.cov(pairs.values)
         correlation, ratio = covariance / np.sqrt(variance * anchors), np.sqrt(variance / anchors)
         if (
