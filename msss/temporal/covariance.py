@@ -114,7 +114,9 @@ class DateCovariance:
         known = days[informed]
         lead = np.abs(days[:, None] - known).min(1) / max(np.ptp(known), usual_step(known))
         doubt = 1 + 2 * len(self.mixture) * lead.clip(max=1) / self._samples
-        spread = np.sqrt(np.interp(days, known, excess).clip(1) * doubt) * ~informed
+        excess = np.interp(days, known, excess).clip(1)
+        most = np.diag(by_lag) / np.diag(missed).clip(JITTER)  # as if no date told anything
+        spread = np.sqrt((excess * doubt).clip(max=np.maximum(most, excess))) * ~informed
         return blend @ covariance @ blend.T + missed * np.outer(spread, spread)
 
 
