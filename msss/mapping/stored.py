@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -361,6 +362,11 @@ def _sampler_from_record(record: Record) -> Sampler:
             places=PixelCoordinates("The model", variable("lon"), variable("lat"), LONLAT),
         )
     field = Field(Catalog("The model", {}), variable("values"), grid, {}, None, "", ())
-    sampler = Sampler(field, Locator(grid), smooth=record.get("smooth", False))
-    vars(sampler)["interpolates"] = sampler.smooth  # the units that told are not stored
-    return sampler
+    return _SavedSampler(field, Locator(grid), smooth=record.get("smooth", False))
+
+
+class _SavedSampler(Sampler):
+    @cached_property
+    def interpolates(self) -> bool:
+        """Whether it did when it was saved. The units that told are not stored."""
+        return self.smooth

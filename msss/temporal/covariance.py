@@ -109,10 +109,10 @@ class DateCovariance:
         blend[informed] = np.eye(len(covariance))
         # Among dates that the lags predict badly, an empty one will be missed by more as well.
         excess = np.diag(precision @ (covariance + jitter) @ precision) / np.diag(precision)
-        # The mixture is itself an estimate, from the few stretches of the window that are as long
-        # as the way to the nearest data. This is Akaike's final prediction error.
+        # A forecast leans on the mixture, which is an estimate from the few stretches of the window
+        # that are as long as its lead. This is Akaike's final prediction error.
         known = days[informed]
-        lead = np.abs(days[:, None] - known).min(1) / max(np.ptp(known), usual_step(known))
+        lead = np.abs(days - days.clip(known[0], known[-1])) / max(np.ptp(known), usual_step(known))
         doubt = 1 + 2 * len(self.mixture) * lead.clip(max=1) / self._samples
         excess = np.interp(days, known, excess).clip(1)
         most = np.diag(by_lag) / np.diag(missed).clip(JITTER)  # as if no date told anything

@@ -183,3 +183,14 @@ def test_a_station_that_its_neighbours_predict_badly_has_wider_intervals():
     hidden = rng.random(truth.shape) < 0.15
     covered = filled(truth, hidden, lon, lat)[1]
     assert covered[hidden & is_rough].mean() > 0.82  # one variance for all would cover 0.7
+
+
+def test_a_six_hour_forecast_with_a_weather_model_is_honest(data_dir):
+    data = xr.load_dataset(data_dir / "conus/land_temperature.nc")
+    is_last = data.time > data.time[-7]
+    given = data[["LST", "DQF"]].assign(LST=data.LST.where(~is_last))
+    options = {"covariates": [f"{data_dir}/conus/gfs.nc:t2m"], "mask": data.land == 1}
+    result = msss.fill(given, "LST", quality=[0, 1], random_state=0, **options)
+    truth = data.LST.where(is_last & (data.DQF == 0) & (data.land == 1))
+    assert ((result["mean"] - truth) ** 2).mean() < 1.7**2
+    assert ((result.lower < truth) & (truth < result.upper)).sum() / truth.count() > 0.91
