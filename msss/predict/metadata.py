@@ -18,7 +18,8 @@ MEANINGS = {
 _OTHERS: dict[str, dict[str, Any]] = {
     "depth": {"long_name": "levels that the tree uses (1: roots only)", "units": "1"},
     "distance_to_data": {"long_name": "distance to the nearest value fitted", "units": "km"},
-    "time_to_data": {"long_name": "time to this place's nearest observation", "units": "days"},
+    # Some versions of xarray would decode "days" to timedeltas.
+    "time_to_data": {"long_name": "time to this place's nearest observation", "units": "day"},
     "outlier": {
         "long_name": "whether an observation was set aside as an outlier",
         "flag_values": np.array([0, 1], "i1"),

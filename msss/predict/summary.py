@@ -74,6 +74,8 @@ def fill_in_words(fitted: FittedField, result: OpenResult) -> list[str]:
         dates = f" at their own times, {first} to {last}, in periods of {period}"
     elif fitted.fit.borrows and len(fitted.fit.summaries) + len(fitted.fit.failures) < len(times):
         dates += ", borrowing from the others"
+    elif fitted.inputs and len(fitted.inputs.dates) < len(times):  # an update
+        dates = f", beside the model's other {len(times) - len(fitted.inputs.dates):,} dates"
     level = metadata.level_in_words(result.options.interval)
     notes, reach = _empty_times_in_words(fitted, result)
     lines = [

@@ -92,7 +92,7 @@ class OtherBands:
             ]
         )
         patterns, which = np.unique(seen.T, axis=0, return_inverse=True)
-        totals = np.bincount(which, shares / seen.sum(0).clip(1))
+        totals = np.bincount(which.ravel(), shares / seen.sum(0).clip(1))
         self._patterns.update(dict(zip(map(tuple, patterns.tolist()), totals, strict=True)))
 
     def _fit(self, inputs: Inputs, fitted: FittedField, others: Sequence[str]) -> FittedField:
