@@ -64,8 +64,7 @@ def open_study(config: Config) -> tuple[BandNames | None, dict[str, Inputs], lis
         require_borrowing(config.holdout.kind, model_settings(config, name))
     asked, options = ReadOptions(**config.read_options()), output_options(config)
     opener = partial(open_data, settings=settings, versioned=True)
-    opened = open_bands(paths, to_read(asked, settings), opener)
-    bands, inputs = (None, {"": opened}) if isinstance(opened, Inputs) else opened
+    bands, inputs = open_bands(paths, to_read(asked, settings), opener)
     return bands, inputs, times_to_map(next(iter(inputs.values())), asked, settings, options)
 
 

@@ -16,6 +16,11 @@ from msss.runtime.records import Record
 Columns = Mapping[str, Any]
 
 
+def take_rows(at: Columns, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return some rows of every column, by their indices or a mask."""
+    return {name: np.asarray(column)[rows] for name, column in at.items()}
+
+
 @dataclass(frozen=True)
 class Design:
     """The recipe for the columns of X after x and y.

@@ -145,8 +145,9 @@ def _add_window(fit: Fit, core: Sequence[Epoch], lone_scene: Callable[[], Observ
 def _stored(fit: Fit, time: str, is_replaced: bool) -> Observations:
     """Return a fitted epoch's values. Its outliers come too, as a new date may confirm them."""
     background = fit.background_at(time)
-    outliers = fit.record_at(time)["outliers"]
-    return (background if is_replaced else with_outliers(background, outliers)).observations()
+    if not is_replaced:
+        background = with_outliers(background, fit.record_at(time)["outliers"])
+    return background.observations()
 
 
 def _require(fit: Fit, epochs: Sequence[Epoch]) -> None:

@@ -12,7 +12,7 @@ from scipy import ndimage
 from msss.errors import InputError
 from msss.fit.barriers import evidence
 from msss.fit.barriers.barrier import Barrier
-from msss.fit.covariates.regression import some_places
+from msss.fit.covariates.regression import at_some_places
 from msss.fit.settings import FitSettings
 from msss.fit.tracks.fitting import are_tracks
 from msss.geo import fitting_projection, wrap_longitude
@@ -84,14 +84,8 @@ def _samples(inputs: Inputs) -> Iterator[np.ndarray]:
             if (obs := date.read()).count:
                 chunks = Chunks.of(*(obs.columns[name] for name in ("lon", "lat", "value")))
                 share = _VALUES / math.sqrt(len(dates)) / obs.count
-                if (sample := np.hstack(chunks.gather(partial(_some, share)))).size:
+                if (sample := np.hstack(chunks.gather(partial(at_some_places, share)))).size:
                     yield sample
-
-
-def _some(share: float, lon: np.ndarray, lat: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return a share of some observations, chosen by place and so whatever their order."""
-    kept = some_places(lon, lat, share)
-    return np.array([lon[kept], lat[kept], values[kept]])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 
 from msss.errors import InputError
 from msss.fit.anomalies import on_scale
-from msss.fit.covariates.regression import GOLDEN, regress, sample_size, some_places
+from msss.fit.covariates.regression import GOLDEN, at_some_places, regress, sample_size
 from msss.io.broad_scales import BlurLattice, BroadScales, samplers_of
 from msss.io.dates import Date
 from msss.io.inputs import Inputs
@@ -69,11 +69,6 @@ def _is_split(date: Date, name: str) -> bool:
     return False
 
 
-def _rows(share: float, *columns: np.ndarray) -> np.ndarray:
-    kept = some_places(columns[0], columns[1], share)
-    return np.array([column[kept] for column in columns])
-
-
 def _sample(
     dates: Sequence[Date], names: Sequence[str], scale: Scale, n_dates: int
 ) -> tuple[dict[Date, np.ndarray], list[int]]:
@@ -83,12 +78,14 @@ def _sample(
         with suppress(InputError):  # the fit reports it
             if (obs := date.read()).count:
                 columns = Chunks.of(*(obs.columns[key] for key in ("lon", "lat", *names, "value")))
-                table = np.hstack(columns.gather(partial(_rows, sample_size(np.inf) / obs.count)))
+                table = np.hstack(
+                    columns.gather(partial(at_some_places, sample_size(np.inf) / obs.count))
+                )
                 table[-1] = on_scale(obs.of({"value": table[-1]}), scale)[0]
                 tables[date] = table
                 counts.append(obs.count)
     share = sample_size(np.mean(counts) * n_dates) / sum(counts) if counts else 0
-    tables = {date: _rows(share, *table) for date, table in tables.items()}
+    tables = {date: at_some_places(share, *table) for date, table in tables.items()}
     return {date: table for date, table in tables.items() if table.size}, counts
 
 

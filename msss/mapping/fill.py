@@ -151,9 +151,8 @@ def fill_with(
 ) -> Outcome:
     """Fit the data and fill it, as `fill` does. Mistakes show before the fit."""
     opener = partial(open_to_fill, settings=settings, options=options)
-    opened, seeded = open_bands(data, read_options, opener), seeded_once(settings)
-
-    bands, by_name = (None, {"": opened}) if isinstance(opened, Inputs) else opened
+    bands, by_name = open_bands(data, read_options, opener)
+    seeded = seeded_once(settings)
     first = next(iter(by_name.values()))
     times = times_to_map(first, read_options, settings, options)
 

@@ -13,6 +13,7 @@ from msss.data.observations import Observations
 from msss.data.times import SAME_MOMENT_SECONDS, Times, calendar_family
 from msss.errors import InputError, listing, unknown_name
 from msss.fit import anomalies
+from msss.fit.design import take_rows
 from msss.fit.updating import with_epochs
 from msss.geo.extent import Extent
 from msss.geo.raster import longer_side
@@ -194,7 +195,7 @@ def _lone_scene(old: FittedField, inputs: Inputs, domain: Domain) -> Observation
     at, mask = target.cells(domain, first).predictable(tile)[1], old.observed_masks.get(time)
     if mask:
         is_seen = mask.marks(mask.states() == SEEN, at["lon"], at["lat"])
-        at = {name: column[is_seen] for name, column in at.items()}
+        at = take_rows(at, is_seen)
     fit = old.fit.at(time)
     assert fit is not None
     columns = anomalies.numbered(at["lon"], at["lat"], old.fit.settings.design.matrix(at))

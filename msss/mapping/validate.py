@@ -136,10 +136,9 @@ def validate_with(
     spec: HoldoutSpec,
 ) -> Outcome:
     """Score some settings on the data, as `validate` does."""
-    opened = open_bands(
+    bands, inputs = open_bands(
         data, read_options, partial(open_to_fill, settings=settings, options=options)
     )
-    bands, inputs = (None, {"": opened}) if isinstance(opened, Inputs) else opened
     out, like, settings = options.out, options.like, seeded_once(settings)
     if out is not None:
         require_table_name(out)

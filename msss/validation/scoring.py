@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msss import scores
+from msss.fit.design import take_rows
 from msss.fit.epoch import EpochFit
 from msss.io.dates import Date
 from msss.predict.times import DAY
@@ -59,7 +60,7 @@ def score(fit: EpochFit, rule: holdout.Rule, date: Date, training: Date, level: 
     for at, held in held_out(rule, date, training):
         if fit.sources:
             rows = fit.sources.are_predicted(at)
-            at, held = {name: at[name][rows] for name in at}, Held(*(part[rows] for part in held))
+            at, held = take_rows(at, rows), Held(*(part[rows] for part in held))
         if not len(held.label):
             continue
         predictive = fit.predictive(at, at["error"] ** -2 if "error" in at else None)

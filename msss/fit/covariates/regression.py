@@ -62,6 +62,12 @@ def some_places(lon: np.ndarray, lat: np.ndarray, share: float) -> np.ndarray:
     return (np.sin(lon * 1298.98 + lat * 7823.3) * 43758.5453) % 1 < share
 
 
+def at_some_places(share: float, *columns: np.ndarray) -> np.ndarray:
+    """Stack some columns, lon and lat first, at a share of their places whatever their order."""
+    kept = some_places(columns[0], columns[1], share)
+    return np.array([column[kept] for column in columns])
+
+
 def regress(
     tables: Sequence[np.ndarray],
     time_means: Sequence[np.ndarray] | None,

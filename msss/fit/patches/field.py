@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msss.fit.design import Columns
+from msss.fit.design import Columns, take_rows
 from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
 from msss.fit.patches.layout import Layout
@@ -118,7 +118,7 @@ class PatchedEpochFit(EpochFit):
         """Return the distribution of a new observation, of precision `weights`, at each place."""
         parts = []
         for number, rows, shares in self.whole.layout.shares(at["lon"], at["lat"]):
-            some = _taken(at, rows), None if weights is None else weights[rows]
+            some = take_rows(at, rows), None if weights is None else weights[rows]
             parts.append(_Share(rows, shares, self._ask(number, *some)))
         return BlendedPredictive.of(len(at["lon"]), parts)
 
@@ -127,7 +127,7 @@ class PatchedEpochFit(EpochFit):
         size, parts = len(at["lon"]), []
         errors, squares = np.zeros((size, count)), np.zeros(size)
         for number, rows, shares in self.whole.layout.shares(at["lon"], at["lat"]):
-            some, rng = _taken(at, rows), np.random.default_rng([seed, number])
+            some, rng = take_rows(at, rows), np.random.default_rng([seed, number])
             parts.append(part := _Share(rows, shares, self._ask(number, some, None)))
             (drawn,) = self._patch(number)[0]._draws([(self.time, some)], count, rng, noisy)
             errors[rows] += shares[:, None] * (drawn - part.predictive.mean[:, None])
@@ -220,7 +220,3 @@ class PatchedFit(Fit):
         for time, at in requests:
             if isinstance(fit := self.at(time), PatchedEpochFit):
                 yield fit.draws(at, count, seed, noisy)
-
-
-def _taken(at: Columns, rows: np.ndarray) -> Columns:
-    return {name: np.asarray(column)[rows] for name, column in at.items()}

@@ -8,7 +8,7 @@ import numpy as np
 
 from msss.data.observations import Epoch
 from msss.data.sources import SOURCE, Source
-from msss.fit.design import Design
+from msss.fit.design import Design, take_rows
 from msss.fit.sources.maps import Box, NodeMap, cells
 from msss.runtime.chunks import Chunks
 from msss.runtime.records import Record
@@ -41,7 +41,7 @@ def survey(epoch: Epoch, design: Design, budget: int, seed: int) -> Record:
     sample = {name: np.concatenate([part[name] for part in parts]) for name in columns if parts}
     if sample:
         order = np.argsort(sample.pop("row"), kind="stable")
-        sample = {name: column[order] for name, column in sample.items()}
+        sample = take_rows(sample, order)
         kept = {"lon", "lat", "value", "error", "time", SOURCE} & sample.keys()
         sample = {name: sample[name] for name in kept} | {"covariates": design.matrix(sample).T}
     node_map = NodeMap(box, density.astype(np.float32)).to_record()
@@ -81,7 +81,7 @@ def _sample(
         side = max(_BLOCK * coarsest, 2 ** np.rint(np.log2(box.length_km / _MOST_NODES)))
         blocks = cells(at["lon"], at["lat"], side, box.on_earth)
         wanted &= _uniform(blocks, seed) * (budgets * shares)[at[SOURCE]] < 1
-    return {name: column[wanted] for name, column in at.items()}
+    return take_rows(at, wanted)
 
 
 def _uniform(keys: np.ndarray, seed: int) -> np.ndarray:

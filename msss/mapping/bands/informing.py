@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from msss.errors import InputError
-from msss.fit.design import Columns
+from msss.fit.design import Columns, take_rows
 from msss.fit.epoch import EpochFit
 from msss.fit.field import Fit
 from msss.io.covariates import Covariate
@@ -158,7 +158,7 @@ class _InformedEpoch(Proxy):
             new = parts[0][:0]
             if len(rows):
                 given = None if weights is None else weights[rows]
-                new = option.fit.predictive(_taken(places, rows), given)
+                new = option.fit.predictive(take_rows(places, rows), given)
             better = np.flatnonzero(new.sd < sd[rows])
             part[rows[better]], position[rows[better]] = len(parts), better
             sd[rows[better]] = new.sd[better]
@@ -201,12 +201,8 @@ class _InformedFit(Proxy):
             part = epoch.predictive(at).part
             for index, option in enumerate(epoch.options, 1):
                 if (rows := np.flatnonzero(part == index)).size:
-                    request = time, option.places(_taken(at, rows))
+                    request = time, option.places(take_rows(at, rows))
                     state = np.random.default_rng(seeds[option.number])
                     fit = self._further[option.number].fit
                     drawn[rows] = next(fit.draws([request], count, state, noisy))
             yield drawn
-
-
-def _taken(at: Columns, rows: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: column[rows] for name, column in at.items()}

@@ -120,11 +120,11 @@ def sample_bands(
 
 def fit_data(data: Data, read_options: ReadOptions, settings: Settings) -> Callable[[], Fitted]:
     """Open some data, and return what fits its field or its bands."""
-    opened = open_bands(data, read_options, partial(open_data, settings=settings))
-    if isinstance(opened, Inputs):
-        return partial(fit_inputs, settings, opened)
+    bands, inputs = open_bands(data, read_options, partial(open_data, settings=settings))
+    if bands is None:
+        return partial(fit_inputs, settings, inputs[""])
     seeded = seeded_once(settings)
-    return partial(FittedBands.of, *opened, partial(fit_inputs, seeded))
+    return partial(FittedBands.of, bands, inputs, partial(fit_inputs, seeded))
 
 
 def seeded_once(settings: Settings) -> Settings:

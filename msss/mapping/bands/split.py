@@ -62,15 +62,15 @@ def naming(name: str) -> Iterator[None]:
 
 def open_bands(
     data: Data, options: ReadOptions, opener: Callable[[Data, ReadOptions], Inputs]
-) -> Inputs | tuple[BandNames, dict[str, Inputs]]:
-    """Open some data by an `opener`: as one field, or band by band if there are several."""
+) -> tuple[BandNames | None, dict[str, Inputs]]:
+    """Open some data by an `opener`, band by band. A single field has no bands and the name ""."""
     data = [*data] if isinstance(data, Iterator) else data
     if bands := BandNames.listed(options.variable):
         parts = data_by_band(data, bands).values()
         asked = [(part, replace(options, variable=variable)) for part, variable in parts]
     else:
         try:
-            return opener(data, options)
+            return None, {"": opener(data, options)}
         except SeveralBandsError as found:
             bands = BandNames(_labels(_items(data)[0], found), found.dimension)
             levels = [found.others | {found.dimension: value} for value in found.values]
